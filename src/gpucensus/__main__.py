@@ -1,0 +1,3 @@
+from gpucensus.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The public functions: the only place where looking, reasoning and acting meet."""

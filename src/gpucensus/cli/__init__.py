@@ -1,0 +1,83 @@
+"""The command line. Each command is a module with `configure(parser)` and `run(args) -> exit status`."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from gpucensus.model.errors import InputError
+from gpucensus.model.version import VERSION
+
+from .output import warn
+
+COMMANDS = {
+    "list": "list the devices, and which API sees each under which index (the default)",
+    "snapshot": "write all evidence about this machine as JSON",
+    "check": "silently prove that a matching device computes",
+    "env": "print the variables that pin a program to devices",
+    "run": "run a program pinned to devices",
+    "arch": "print the compiler targets of the GPUs",
+    "fits": "say whether a binary, wheel or folder will run on the GPUs",
+    "doctor": "say which GPU is missing from which layer, why, and how to mend it",
+    "slurm": "write and check Slurm's GPU configuration",
+    "diff": "show how two machines differ",
+    "fleet": "group a cluster's nodes, and single out the odd ones",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see '{self.prog} --help')")
+
+
+def build_parser(configured: Iterable[str]) -> Parser:
+    """Only the commands in `configured` are imported and given their options."""
+    parser = Parser(prog="gpucensus", description="Which GPUs does this machine really have, and can I use them?")
+    parser.add_argument("--version", action="version", version=f"gpucensus {VERSION}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, prog="gpucensus")
+    wanted = set(configured)
+    for name, summary in COMMANDS.items():
+        if wanted and name not in wanted:
+            continue
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in wanted:
+            module = import_module(f"{__name__}.{name}")
+            module.configure(command)
+            command.set_defaults(handler=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--version")):
+        words.insert(0, "list")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a device's name need not fit the locale
+    try:
+        args = build_parser(COMMANDS.keys() & words[:1]).parse_args(words)
+        status: int = args.handler(args)
+        if sys.stdout:
+            sys.stdout.flush()
+    except InputError as error:
+        warn(str(error))
+        return 2
+    except BrokenPipeError:
+        _discard_output()
+        return 141
+    except OSError as error:
+        _discard_output()
+        warn(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _discard_output() -> None:
+    """Python flushes stdout again as it exits, and would report the same error."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

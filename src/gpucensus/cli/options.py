@@ -1,0 +1,56 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import TYPE_CHECKING
+
+from gpucensus.model.limits import TIMEOUT
+
+if TYPE_CHECKING:
+    from gpucensus.model.snapshot import Snapshot
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_timeout(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=TIMEOUT,
+        metavar="SECONDS",
+        help="how long to wait for a driver (default: %(default)g)",
+    )
+
+
+def add_from(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--from",
+        dest="saved",
+        action="append",
+        metavar="PATH",
+        help="read a saved machine: a snapshot, a folder or tar archive holding sys/ or proc/, or tools' output; "
+        "- is stdin; repeat it for several files of one machine (default: $GPUCENSUS_FROM)",
+    )
+
+
+def saved_machine(args: Namespace) -> Snapshot | None:
+    """The machine that `--from` or `GPUCENSUS_FROM` names; None means this one."""
+    paths = args.saved or [path for path in [os.environ.get("GPUCENSUS_FROM")] if path]
+    if not paths:
+        return None
+    from gpucensus.api.census import load
+
+    return load(*paths)
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < (seconds := float(text)) <= 86400:
+            return seconds
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0 and up to a day")

@@ -1,0 +1,40 @@
+"""Writing to the two streams. Text from devices and files must pass through `plain` on its way to a terminal."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+from gpucensus.model.version import SCHEMA
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def plain(text: object) -> str:
+    """One line with no control characters, so no terminal escapes either."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in str(text))
+
+
+def warn(message: str) -> None:
+    if sys.stderr:
+        print(f"gpucensus: {plain(message)}", file=sys.stderr)
+
+
+def print_json(**document: object) -> None:
+    import msgspec.json
+
+    write_bytes(msgspec.json.format(msgspec.json.encode({"schema": SCHEMA, **document})) + b"\n")
+
+
+def write_bytes(data: bytes) -> None:
+    if sys.stdout:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+
+
+def console() -> Console:
+    """Strings stay text here: style them with `rich.text.Text`."""
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False)

@@ -1,0 +1,1 @@
+"""Pure: the rules that turn evidence into findings."""

@@ -1,0 +1,1 @@
+"""Pure: one record a physical device, joined from a snapshot."""

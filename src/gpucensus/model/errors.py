@@ -1,0 +1,2 @@
+class InputError(ValueError):
+    """An argument or a file that cannot be used. The message is one line, and names the cause."""

@@ -1,0 +1,8 @@
+"""How much input is accepted, and how long anything is waited for."""
+
+MIB = 1 << 20
+
+TEXT_BYTES = 64 * MIB
+SNAPSHOT_BYTES = 16 * MIB
+DEVICES = 4096  # partitions count too
+TIMEOUT = 15.0  # seconds, for each probe

@@ -1,0 +1,1 @@
+"""Pure: filters and masks."""

@@ -1,0 +1,1 @@
+"""Pure: writing and checking Slurm's configuration."""

@@ -1,0 +1,1 @@
+"""All reading: kernel files, API probes, saved input, GPU binaries and remote nodes."""

@@ -1,0 +1,1 @@
+"""Pure: architectures and compatibility."""
