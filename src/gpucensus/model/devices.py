@@ -30,10 +30,10 @@ class View(Answer):
 
 
 class Peer(Answer):
-    """A direct connection to another card."""
+    """A fast connection to another card."""
 
     device: str
-    kind: Literal["nvlink", "xgmi"]
+    kind: Literal["nvlink", "nvswitch", "xgmi"]
     links: int
 
 

@@ -14,6 +14,7 @@ class Host(Evidence):
     system: str | None = None  # linux, windows, darwin
     kernel: str | None = None
     machine: str | None = None  # x86_64
+    container: str | None = None  # docker, podman, kubernetes, apptainer, ...; "" when there is no sign of one
 
 
 class Snapshot(Evidence):
