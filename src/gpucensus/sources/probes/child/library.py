@@ -1,0 +1,142 @@
+"""Calling a vendor's library. Each call is announced first, so that a crash or a hang can be put down to it."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import byref, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
+
+from . import loader
+from .channel import channel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any
+
+    from .wire import Fields
+
+MOST = 4096  # of anything that a library counts; the model's limit on devices
+
+#: The letters of a signature, as in "i(pq)": a 32-bit and a 64-bit integer, a size_t, a pointer, and void.
+TYPES = {"i": c_int32, "q": c_uint64, "z": c_size_t, "p": c_void_p, "v": None}
+
+
+class Absent(Exception):
+    """The system has no such library."""
+
+
+class CallError(Exception):
+    def __init__(
+        self, call: str | None, code: int | None = None, name: str | None = None, message: str | None = None
+    ) -> None:
+        self.failure: Fields = {"call": call, "code": code, "name": name, "message": message}
+
+
+class Library:
+    """`library.function(...)` raises CallError if the function is missing, or returns a status other than 0."""
+
+    def __init__(self, signatures: dict[str, str], errors: dict[int, str]) -> None:
+        self.signatures, self.errors = signatures, errors
+        self.path: str | None = None
+
+    def load(self, names: Iterable[str], *, main: bool = True) -> None:
+        """Loads the first of these files that is there. The main library of a probe is reported."""
+        channel.send("call", loader.CALL)
+        try:
+            found = loader.load(names)
+        except OSError as error:
+            raise CallError(loader.CALL, message=loader.printable(str(error))) from None
+        if found is None:
+            raise Absent
+        self.dll = found
+        exported = next(filter(self.has, self.signatures), None)
+        self.path = exported and loader.file_at(ctypes.cast(self.dll[exported], c_void_p).value)
+        if main:
+            channel.report(library=self.path)
+
+    def has(self, name: str) -> bool:
+        return hasattr(self.dll, name)
+
+    def call(self, name: str, *arguments: object) -> Any:
+        """The function's result as it is."""
+        if not self.has(name):
+            raise CallError(name, message="the library has no such function")
+        function, signature = getattr(self.dll, name), self.signatures[name]
+        function.restype = TYPES[signature[0]]
+        function.argtypes = [TYPES[letter] for letter in signature[2:-1]]
+        channel.send("call", name)
+        return function(*arguments)
+
+    def require(self, name: str, status: int | None) -> None:
+        if status:
+            raise CallError(name, status, self.errors.get(status))
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        if name not in self.signatures:
+            raise AttributeError(name)
+        return lambda *arguments: self.require(name, self.call(name, *arguments))
+
+    def get(self, kind: Any, name: str, *arguments: object) -> Any:
+        """What the function writes to the argument given as `...`, whose type is `kind`."""
+        result = kind()
+        getattr(self, name)(*(byref(result) if argument is ... else argument for argument in arguments))
+        return result if isinstance(result, (ctypes.Structure, ctypes.Array)) else result.value
+
+    def ask(self, kind: Any, name: str, *arguments: object) -> Any:
+        """Like `get`, for what a device or an older library need not know: None if the call fails."""
+        try:
+            return self.get(kind, name, *arguments)
+        except CallError:
+            return None
+
+    def count(self, name: str, *arguments: object) -> int:
+        return plausible(name, self.get(c_uint32, name, *arguments))
+
+    def items(self, kind: Any, name: str, *arguments: object) -> list[Any]:
+        """The list from a function whose last two parameters are a count and an array, called once for each."""
+        count = c_uint32(self.count(name, *arguments, ..., None))
+        array = (kind * count.value)()
+        if count.value:
+            getattr(self, name)(*arguments, byref(count), array)
+        return list(array[: count.value])
+
+
+def plausible(call: str, count: int) -> int:
+    if not 0 <= count <= MOST:
+        raise CallError(call, message=f"it gave a count of {count}, and the limit is {MOST}")
+    return count
+
+
+def described(describe: Callable[..., object], *arguments: object, **known: object) -> Fields:
+    """A record that `describe(record, *arguments)` fills in. One that fails is kept, with its error."""
+    record: Fields = dict(known)
+    try:
+        describe(record, *arguments)
+    except CallError as error:
+        record["error"] = error.failure
+    return record
+
+
+def structure(**fields: Any) -> Any:
+    """A C structure. Fields that are not needed are covered by ones whose names begin with an underscore."""
+    return type("structure", (ctypes.Structure,), {"_fields_": list(fields.items())})
+
+
+def tagged(tag: int, /, **fields: Any) -> Any:
+    """A Vulkan or Level Zero structure: it begins with a number that names its type, and a link to another."""
+
+    def initialise(self: ctypes.Structure, **values: object) -> None:
+        ctypes.Structure.__init__(self, tag, **values)
+
+    layout = [("sType", c_uint32), ("pNext", c_void_p), *fields.items()]
+    return type("tagged", (ctypes.Structure,), {"_fields_": layout, "__init__": initialise, "tag": tag})
+
+
+def chain(head: Any, *extensions: Any) -> Any:
+    """A pointer to `head`, with the extensions linked behind it."""
+    for first, second in zip((head, *extensions), extensions, strict=False):
+        first.pNext = ctypes.addressof(second)
+    return byref(head)
+
+
+Text = ctypes.c_char * 256

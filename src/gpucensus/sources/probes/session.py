@@ -1,0 +1,145 @@
+"""Conversations with children: each lists its API's devices, and then computes on those that it is told to."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from . import interpreter
+from .child import wire
+from .transcript import Transcript
+
+if sys.platform == "win32":
+    from .process_windows import Process
+else:
+    from .process import Process
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpucensus.model.probes import Api, Probe
+
+#: Seconds that a killed child is given to be gone. One that made a context gets longer, so that the context is gone too.
+_PATIENCE = 0.05
+_PATIENCE_AFTER_PROOF = 1.0
+
+
+class Session:
+    """One API under one environment. Its listing and its proofs share one allowance of time."""
+
+    def __init__(self, api: Api, changes: dict[str, str | None], timeout: float, proving: bool) -> None:
+        self.api = api
+        self.transcript = Transcript()
+        self.process: Process | None = None  # while it can be talked to
+        self.launched: list[Process] = []
+        self.deadline = 0.0
+        self._changes, self._timeout, self._proving = changes, timeout, proving
+        self._spent = 0.0
+        self._since: float | None = None  # while an answer is awaited
+        self._unread = b""
+
+    @property
+    def busy(self) -> bool:
+        return self._since is not None
+
+    def evidence(self) -> Probe:
+        return self.transcript.evidence(self.api)
+
+    def launch(self) -> None:
+        self._start_clock()
+        self._unread = b""
+        try:
+            self.process = Process(interpreter.command(self.api, self._timeout), interpreter.environment(self._changes))
+            self.launched.append(self.process)
+        except (interpreter.NoInterpreter, OSError, ValueError) as error:
+            self._break_off("skipped", f"no process could be started: {error}")
+
+    def ask_for_proof(self, device: int) -> None:
+        if self._spent >= self._timeout or not self.transcript.can_prove(device):
+            return
+        self.transcript.begin_proof(device)
+        if self.process:
+            self._start_clock()
+        else:
+            self.launch()  # an earlier proof took the child with it
+        if self.process:
+            self.process.write(wire.encode("prove", (device, self.transcript.devices[device])))
+
+    def listen(self) -> None:
+        """Takes in what the child has written, and ends the wait if that is the answer or if none will come."""
+        assert self.process
+        late, ended = time.monotonic() >= self.deadline, self.process.ended()  # before reading, to miss nothing
+        *lines, unread = (self._unread + self.process.read(self.process.results)).split(b"\n")
+        self._unread = unread[-wire.LONGEST :]
+        self.transcript.overhear(self.process.read(self.process.noise))
+        for message in filter(None, map(wire.decode, lines)):
+            self.transcript.record(*message)
+        if self.transcript.answered:
+            self._stop_clock()
+            if ended or not (self._proving and self.transcript.can_prove(0)):
+                self.hang_up()
+        elif ended:
+            name, message = self.process.cause_of_end()
+            self._break_off("crashed", message, name)
+        elif late:
+            self._break_off("timeout", f"no answer within {self._timeout:g} s")
+
+    def hang_up(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process = None
+
+    def _break_off(self, status: str, message: str, name: str | None = None) -> None:
+        self.transcript.break_off(status, message, name)
+        self._stop_clock()
+        self.hang_up()
+
+    def _start_clock(self) -> None:
+        self._since = time.monotonic()
+        self.deadline = self._since + self._timeout - self._spent
+
+    def _stop_clock(self) -> None:
+        assert self._since is not None
+        self._spent += time.monotonic() - self._since
+        self._since = None
+        self.transcript.seconds = self._spent
+
+
+class Sessions:
+    """A context manager that owns children: however it is left, none stays behind."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._sessions: list[Session] = []
+
+    def __enter__(self) -> Sessions:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for session in self._sessions:
+            session.hang_up()
+        now = time.monotonic()
+        for session in self._sessions:
+            for process in session.launched:
+                process.reap(now + (_PATIENCE_AFTER_PROOF if session.transcript.proofs else _PATIENCE))
+
+    def start(self, api: Api, changes: dict[str, str | None] | None = None, *, proving: bool = True) -> Session:
+        """Returns at once; the child lists devices meanwhile."""
+        session = Session(api, changes or {}, self._timeout, proving)
+        self._sessions.append(session)
+        session.launch()
+        return session
+
+    def wait(self, *sessions: Session) -> None:
+        """Until these sessions have their answer; by default, all."""
+        while any(session.busy for session in sessions or self._sessions):
+            busy = [session for session in self._sessions if session.busy]
+            soonest = min(session.deadline for session in busy)
+            Process.wait_for_any([session.process for session in busy if session.process], soonest - time.monotonic())
+            for session in busy:
+                session.listen()
+
+    def prove(self, session: Session, device: int) -> None:
+        """Computes on the device at this position of the session's listing, and waits for the outcome."""
+        self.wait(session)
+        session.ask_for_proof(device)
+        self.wait(session)

@@ -1,0 +1,84 @@
+"""What a child has said so far, and the evidence that it amounts to."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from gpucensus.model.probes import Api, Probe
+
+    from .child.wire import Fields
+
+_NOISE_BYTES = 4096
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.devices: list[Fields] = []
+        self.proofs: list[Fields] = []
+        self.seconds: float | None = None
+        self._fields: Fields = {}
+        self._platforms: list[Fields] = []
+        self._noise = b""
+        self._call: str | None = None  # the latest that the child began
+        self._computes = False
+        self._proving: int | None = None
+
+    @property
+    def answered(self) -> bool:
+        return "status" in self._fields and self._proving is None
+
+    def can_prove(self, device: int) -> bool:
+        return self._computes and self._fields.get("status") == "ok" and 0 <= device < len(self.devices)
+
+    def begin_proof(self, device: int) -> None:
+        self._proving, self._call = device, None
+
+    def overhear(self, noise: bytes) -> None:
+        self._noise += noise[: _NOISE_BYTES - len(self._noise)]
+
+    def record(self, tag: str, content: Any) -> None:
+        if tag == "call":
+            self._call = content
+        elif tag == "proof":
+            self._end_proof(content)
+        elif "status" in self._fields:
+            pass  # a second child lists the devices again, on its way to a proof
+        elif tag == "computes":
+            self._computes = content
+        elif tag == "platform":
+            self._platforms.append(content)
+        elif tag == "device":
+            self.devices.append(content)
+        elif tag == "probe":
+            self._fields.update(content)
+
+    def break_off(self, status: str, message: str, name: str | None) -> None:
+        """No answer will come. Until the child begins its first call, that is not the library's doing."""
+        error = {"call": self._call, "name": name, "message": message}
+        if self._proving is not None:
+            self._end_proof({"status": "failed" if status == "skipped" else status, "error": error})
+        elif status == "crashed" and self._call is None:
+            self._fields.update(status="skipped", error={"message": f"the probe did not start: {message}"})
+        else:
+            self._fields.update(status=status, error=error, complete=status == "skipped")
+
+    def evidence(self, api: Api) -> Probe:
+        import msgspec
+
+        from gpucensus.model.probes import Probe
+
+        fields = {
+            "api": api,
+            "platforms": self._platforms,
+            "devices": self.devices,
+            "proofs": self.proofs,
+            "noise": self._noise.decode(errors="replace").strip() or None,
+            "seconds": self.seconds and round(self.seconds, 3),
+        }
+        return msgspec.convert(self._fields | fields, Probe)
+
+    def _end_proof(self, outcome: Fields) -> None:
+        self.proofs.append({"device": self._proving, **outcome})
+        self._proving = None
