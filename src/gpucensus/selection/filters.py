@@ -1,0 +1,200 @@
+"""Applying the filters to what a job can be given."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+
+from gpucensus.inventory.catalog.archs import _INTEL_RELEASES
+from gpucensus.inventory.catalog.vendors import _VENDORS
+from gpucensus.model.devices import Device, Inventory, View
+from gpucensus.model.errors import InputError
+from gpucensus.model.filters import Filters
+from gpucensus.model.probes import Api, Platform
+from gpucensus.model.selection import Matches, Removal
+from gpucensus.model.snapshot import Snapshot
+
+#: The APIs that serve the GPUs of one vendor only.
+API_VENDORS: dict[Api, str] = {
+    "cuda": "nvidia",
+    "nvml": "nvidia",
+    "hip": "amd",
+    "hsa": "amd",
+    "rsmi": "amd",
+    "level-zero": "intel",
+}
+
+
+def validate(filters: Filters) -> None:
+    """Refuses the misspellings that only the tables can tell from a machine without such a device."""
+    keys = [key for key, _, _ in _VENDORS.values()]
+    if filters.vendor and not any(filters.vendor in key for key in keys) and not _is_pci_vendor(filters.vendor):
+        raise InputError(f"vendor must be nvidia, amd, intel or another that 'list' shows, not {filters.vendor!r}")
+    for arch in filters.min_arch:
+        if _rank(arch) is None:
+            raise InputError(f"min-arch must be an architecture such as sm_80, gfx90a or pvc, not {arch!r}")
+
+
+def _is_pci_vendor(text: str) -> bool:
+    return re.fullmatch(r"[0-9a-f]{4,5}", text) is not None
+
+
+def match(snapshot: Snapshot, inventory: Inventory, filters: Filters, *, any_access: bool = False) -> Matches:
+    """Every unit that passes the filters. `count` only decides whether they are enough, and `fallback` is not applied.
+
+    Masked and denied devices are removed too, unless `any_access`. An API that was not asked is taken to see every
+    device that it could serve.
+    """
+    validate(filters)
+    kept: list[tuple[int, Device]] = []
+    removed = []
+    answered: set[str] = set()
+    for card in inventory.devices:
+        for unit in card.units:
+            names = [name for name in filters.device if _is_named(unit, card, name)]
+            if filters.device and not names:
+                objection: _Objection | None = "device", "it is not the one named", False
+            else:
+                objection = next(_objections(unit, card, filters, snapshot, any_access), None)
+            if objection:
+                removed.append(Removal(unit.id, unit.name, *objection))
+            else:
+                answered.update(names)
+                kept.append((filters.device.index(names[0]) if names else bool(card.memory_shared), unit))
+    units = tuple(unit for _, unit in sorted(kept, key=lambda ranked: ranked[0]))
+    return Matches(units, tuple(removed), _shortfall(inventory, filters, len(units), answered))
+
+
+def explain(matches: Matches, filters: Filters) -> list[str]:
+    """One line for each device that a filter removed. The CPU is not worth a line when GPUs were asked for."""
+    return [
+        f"{removal.device} ({removal.name}): {'' if removal.filter == 'access' else _option(removal)}{removal.reason}"
+        for removal in matches.removed
+        if removal.device != "cpu" or filters.kind == "cpu" or filters.platform
+    ]
+
+
+def platform_matches(platform: Platform, wanted: str) -> bool:
+    """PoCL calls itself "Portable Computing Language", so the vendor and the library's name count too."""
+    names = platform.name, platform.vendor, os.path.basename(platform.library or "")
+    return any(wanted.lower() in name.lower() for name in names if name)
+
+
+def _option(removal: Removal) -> str:
+    return f"removed by --{removal.filter.replace('_', '-')}: "
+
+
+def _shortfall(inventory: Inventory, filters: Filters, found: int, answered: set[str]) -> str | None:
+    for name in filters.device:
+        cards = [card for card in inventory.devices if any(_is_named(unit, card, name) for unit in card.units)]
+        if not cards:
+            return f"--device {name} names no device of this machine"
+        if len(cards) > 1:
+            return f"--device {name} could be any of {', '.join(card.id for card in cards)}"
+        if name not in answered:
+            return f"--device {name} cannot be chosen"
+    noun = {"gpu": "GPU", "cpu": "CPU", "display": "display adapter"}.get(filters.kind, filters.kind)
+    if not found:
+        present = any(device.kind == filters.kind for device in inventory.devices)
+        return f"no {noun} matches" if present else f"no {noun} was found"
+    if found < (filters.count or 1):
+        return f"--count asks for {filters.count}, and only {found} {noun}{' matches' if found == 1 else 's match'}"
+    return None
+
+
+def _is_named(unit: Device, card: Device, name: str) -> bool:
+    """A card's name stands for all of its partitions."""
+    if name.startswith("cpu"):
+        return unit.kind == "cpu"
+    whole, _, part = name.partition("/")
+    if part and (unit is card or unit.index != int(part)):
+        return False
+    if whole in (card.id.lower(), card.pci) or (card.kind == "gpu" and whole == str(card.index)):
+        return True
+    uuids = [device.uuid.lower() for device in (card, unit) if device.uuid]
+    # A UUID may be cut short, but not so far that it could pass for an index.
+    return len(whole) > 4 and any(uuid.startswith((whole, f"gpu-{whole}", f"mig-{whole}")) for uuid in uuids)
+
+
+_Objection = tuple[str, str, bool]  # the filter, the reason, and whether it is only that a value is unknown
+
+
+def _objections(
+    unit: Device, card: Device, filters: Filters, snapshot: Snapshot, any_access: bool
+) -> Iterator[_Objection]:
+    if card.kind != filters.kind:
+        yield "kind", f"its kind is {card.kind}, not {filters.kind}", False
+    if filters.vendor and filters.vendor not in (card.vendor or ""):
+        yield "vendor", f"its vendor is {card.vendor or 'unknown'}", card.vendor is None
+    if filters.name:
+        names = unit.name, unit.type, card.name, *(view.name for view in unit.views)
+        if not any(filters.name.lower() in name.lower() for name in names if name):
+            yield "name", f"{filters.name!r} is not in its name", False
+    if not any_access and unit.access in ("masked", "denied"):
+        cause = unit.sources.get("access")
+        if unit.access == "masked":
+            yield "access", f"{cause or 'a mask'} hides it", False
+        else:
+            yield "access", "this process may not open it" + (f" ({cause})" if cause else ""), False
+    if filters.min_arch:
+        yield from _arch_objections(unit.arch or card.arch, card.vendor, filters.min_arch)
+    if filters.min_memory:
+        if unit.memory is None:
+            yield "min_memory", "its memory is unknown", True
+        elif unit.memory < filters.min_memory:
+            yield "min_memory", f"it has {unit.memory >> 20} MiB, not {-(-filters.min_memory >> 20)}", False
+    views = unit.views if unit is card else unit.views + card.views
+    if filters.api:
+        yield from _api_objections(card, views, filters.api, snapshot)
+    if filters.platform:
+        platforms = [_platform(view, snapshot) for view in views if view.api == "opencl"]
+        if not any(platform_matches(platform, wanted) for platform in platforms for wanted in filters.platform):
+            seen = ", ".join(dict.fromkeys(platform.name or "one without a name" for platform in platforms))
+            if _was_asked(snapshot, "opencl"):
+                yield "platform", f"it is on {seen or 'no OpenCL platform'}", False
+            else:
+                yield "platform", "OpenCL was not asked", True
+
+
+def _api_objections(card: Device, views: tuple[View, ...], api: Api, snapshot: Snapshot) -> Iterator[_Objection]:
+    if any(view.api == api for view in views):
+        return
+    if api in API_VENDORS and (card.kind == "cpu" or API_VENDORS[api] != card.vendor):
+        yield "api", f"{api} does not serve it", False
+    elif (probe := snapshot.probe(api)) and _was_asked(snapshot, api):
+        outcome = {"ok": "does not list it", "absent": "is not installed", "timeout": "did not answer in time"}
+        yield "api", f"{api} {outcome.get(probe.status, probe.status)}", probe.status == "ok" and not probe.complete
+
+
+def _was_asked(snapshot: Snapshot, api: Api) -> bool:
+    probe = snapshot.probe(api)
+    return probe is not None and probe.status != "skipped"
+
+
+def _platform(view: View, snapshot: Snapshot) -> Platform:
+    platforms = snapshot.probes[view.probe].platforms if view.probe < len(snapshot.probes) else ()
+    return next((platform for platform in platforms if platform.name == view.platform), Platform(view.platform))
+
+
+def _arch_objections(arch: str | None, vendor: str | None, minimums: tuple[str, ...]) -> Iterator[_Objection]:
+    ranks = [rank for minimum in minimums if (rank := _rank(minimum)) and rank[0] == vendor]
+    own = _rank(arch) if arch else None
+    if not ranks:
+        yield "min_arch", f"{', '.join(minimums)} is another vendor's architecture", False
+    elif own is None:
+        yield "min_arch", "its architecture is unknown", True
+    elif own < min(ranks):
+        yield "min_arch", f"it is {arch}", False
+
+
+def _rank(arch: str) -> tuple[str, tuple[int, ...]] | None:
+    """An architecture's vendor, and its place in that vendor's numbering."""
+    if found := re.fullmatch(r"sm_([0-9]{1,4})[af]?", arch):
+        return "nvidia", (int(found[1]),)
+    if found := re.fullmatch(r"gfx([0-9]{1,2})([0-9a-f]{2})", arch):
+        return "amd", (int(found[1]), int(found[2], 16))
+    version = next((version for version, name in _INTEL_RELEASES.items() if name == arch), arch)
+    if found := re.fullmatch(r"([0-9]{1,4})\.([0-9]{1,4})(\.[0-9]+)?", version):
+        return "intel", (int(found[1]), int(found[2]))
+    return None

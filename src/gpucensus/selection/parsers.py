@@ -1,0 +1,217 @@
+"""Each mask, read as its runtime reads it. No two runtimes agree on what a blank, a repeat or a bad item means.
+
+A parser takes the devices that its runtime would find, in the runtime's order, and answers with positions in that list.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from gpucensus.model.base import Answer
+
+#: undecided: the item may name a device whose UUID we do not know. mixed: CUDA takes indices or UUIDs, never both.
+Cause = Literal[
+    "empty",
+    "malformed",
+    "out-of-range",
+    "repeated",
+    "no-such-uuid",
+    "ambiguous",
+    "mixed",
+    "tile-under-flat",
+    "undecided",
+]
+#: skip: the runtime reads on. stop: it keeps only what came before. fail: it does not start at all.
+Effect = Literal["skip", "stop", "fail"]
+
+_MEANINGS: dict[Cause, str] = {
+    "empty": "is empty",
+    "malformed": "is not in a form that this runtime reads",
+    "out-of-range": "is not the index of a device",
+    "repeated": "names a device a second time",
+    "no-such-uuid": "is not the UUID of any device",
+    "ambiguous": "is the start of more than one UUID",
+    "mixed": "mixes indices and UUIDs",
+    "tile-under-flat": "names a tile of a card, which only ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE allows",
+    "undecided": "may name a device whose UUID is unknown",
+}
+_EFFECTS: dict[Effect, str] = {
+    "skip": "it is skipped",
+    "stop": "it and all after it are ignored",
+    "fail": "the runtime does not start",
+}
+
+
+class Flaw(Answer):
+    """An item of a mask that selects nothing."""
+
+    position: int  # among the items, from 0
+    item: str
+    cause: Cause
+    effect: Effect
+
+    def __str__(self) -> str:
+        text = f"item {self.position + 1}, {self.item!r}, {_MEANINGS[self.cause]}"
+        return text if self.cause == "undecided" else f"{text}, so {_EFFECTS[self.effect]}"
+
+
+class Reading(Answer):
+    visible: tuple[int, ...]  # in the order that a program sees them
+    flaws: tuple[Flaw, ...] = ()
+    by_index: bool = False  # the answer depends on the order of the devices
+
+    @property
+    def fails(self) -> bool:
+        return any(flaw.effect == "fail" for flaw in self.flaws)
+
+    @property
+    def undecided(self) -> bool:
+        """More devices than `visible` may be visible."""
+        return any(flaw.cause == "undecided" for flaw in self.flaws)
+
+
+def parse_cuda(mask: str, uuids: Sequence[str | None], instances: Sequence[str | None] = ()) -> Reading:
+    """CUDA_VISIBLE_DEVICES, for NVIDIA's driver. The positions of MIG `instances` follow those of the cards.
+
+    A reading that fails is error 101 from cuInit; one with nothing visible is error 100.
+    """
+    by_index = not mask.startswith(("GPU-", "MIG-"))
+    visible: list[int] = []
+    for position, item in enumerate(_items(mask)):
+        if item.startswith(("GPU-", "MIG-")):
+            found = "mixed" if by_index else _cuda_uuid(item, uuids, instances)
+        elif number := re.match(r"\s*([+-]?)0*([0-9]{1,10})", item, re.ASCII):
+            found = _index(int(number[1] + number[2]), len(uuids)) if by_index else "mixed"
+        else:
+            found = "malformed" if item.strip() else "empty"
+        if isinstance(found, str):
+            return Reading(tuple(visible), (Flaw(position, item, found, "stop"),), by_index)
+        if found in visible:
+            return Reading((), (Flaw(position, item, "repeated", "fail"),), by_index)
+        visible.append(found)
+    return Reading(tuple(visible), (), by_index)
+
+
+def parse_cuda_order(value: str | None) -> Literal["FASTEST_FIRST", "PCI_BUS_ID"] | None:
+    """CUDA_DEVICE_ORDER. None means that cuInit fails with error 101, as it does for lower case."""
+    return "PCI_BUS_ID" if value == "PCI_BUS_ID" else "FASTEST_FIRST" if value in (None, "FASTEST_FIRST") else None
+
+
+def parse_rocr(mask: str, uuids: Sequence[str | None]) -> Reading:
+    """ROCR_VISIBLE_DEVICES. A GPU that is known to have no unique id has the UUID `GPU-XX`."""
+    visible: list[int] = []
+    by_index = False
+    for position, item in enumerate(_items(mask)):
+        word = item.strip().upper()
+        found: int | Cause
+        if not word:
+            # The runtime throws on an empty item, but reads no more items than it has GPUs.
+            effect: Effect = "fail" if mask and position < len(uuids) else "stop"
+            return Reading(() if effect == "fail" else tuple(visible), (Flaw(position, item, "empty", effect),))
+        if re.fullmatch(r"GPU-[0-9A-F]{1,16}", word):
+            found = _by_prefix(word, uuids)
+        elif (number := _c_number(word)) and number[1] == len(word):
+            found, by_index = _index(number[0], len(uuids)), True
+        else:
+            found = "malformed"
+        if found in visible:
+            found = "repeated"
+        if isinstance(found, str):
+            return Reading(tuple(visible), (Flaw(position, item, found, "stop"),), by_index)
+        visible.append(found)
+    return Reading(tuple(visible), (), by_index)
+
+
+def parse_hip(mask: str, uuids: Sequence[str | None]) -> Reading:
+    """HIP_VISIBLE_DEVICES, CUDA_VISIBLE_DEVICES as HIP reads it, and GPU_DEVICE_ORDINAL, over what ROCr left."""
+    visible: list[int] = []
+    flaws = []
+    by_index = False
+    for position, item in enumerate(_items(mask)):
+        found: int | Cause
+        if re.fullmatch(r"GPU-([0-9a-f]{0,16}|XX?)", item):
+            found = next((n for n, uuid in enumerate(uuids) if uuid and uuid.startswith(item)), "no-such-uuid")
+            if found == "no-such-uuid" and None in uuids:
+                found = "undecided"
+        elif re.fullmatch(r"0|-?[1-9][0-9]{0,9}", item):
+            found, by_index = _index(int(item), len(uuids)), True
+        else:
+            found = "no-such-uuid" if item.startswith("GPU-") else "malformed" if item.strip() else "empty"
+        if isinstance(found, str):
+            flaws.append(Flaw(position, item, found, "stop"))
+            break
+        if found in visible:
+            flaws.append(Flaw(position, item, "repeated", "skip"))
+        else:
+            visible.append(found)
+    return Reading(tuple(visible), tuple(flaws), by_index)
+
+
+def parse_ze(mask: str, tiles: Sequence[int], *, flat: bool) -> Reading:
+    """ZE_AFFINITY_MASK, for cards with these numbers of `tiles`. Positions count tiles, and the mask never reorders."""
+    total = sum(tiles)
+    if mask in ("", "default"):
+        return Reading(tuple(range(total)))
+    visible: set[int] = set()
+    flaws = []
+    for position, item in enumerate(mask.split(",")):
+        if not item:
+            continue
+        parts = [_c_number(part) for part in item.split(".") if part][:2]
+        if not parts or parts[0] is None:
+            return Reading((), (Flaw(position, item, "malformed", "fail"),))
+        first = parts[0][0]
+        chosen: Sequence[int] = ()
+        if flat and len(parts) > 1:
+            flaws.append(Flaw(position, item, "tile-under-flat", "skip"))
+            continue
+        if flat:
+            chosen = [first] if 0 <= first < total else ()
+        elif 0 <= first < len(tiles):
+            chosen = range(start := sum(tiles[:first]), start + tiles[first])
+            if len(parts) > 1:
+                if parts[1] is None:
+                    return Reading((), (Flaw(position, item, "malformed", "fail"),))
+                chosen = [chosen[parts[1][0]]] if 0 <= parts[1][0] < len(chosen) else ()
+        if not chosen:
+            flaws.append(Flaw(position, item, "out-of-range", "skip"))
+        visible.update(chosen)
+    return Reading(tuple(sorted(visible)), tuple(flaws), by_index=True)
+
+
+def _items(mask: str) -> list[str]:
+    """A comma at the end is harmless everywhere."""
+    return mask.removesuffix(",").split(",")
+
+
+def _index(number: int, count: int) -> int | Cause:
+    return number if 0 <= number < count else "out-of-range"
+
+
+def _c_number(text: str) -> tuple[int, int] | None:
+    """What C's strtol reads in base 0, and where it ends."""
+    found = re.match(r"\s*([+-]?)(?:0[xX]([0-9a-fA-F]+)|(0[0-7]*)|([0-9]{1,20}))", text, re.ASCII)
+    if not found:
+        return None
+    sign, hexadecimal, octal, decimal = found.groups()
+    return int(sign + (hexadecimal or octal or decimal), 16 if hexadecimal else 8 if octal else 10), found.end()
+
+
+def _by_prefix(prefix: str, uuids: Sequence[str | None]) -> int | Cause:
+    found = [n for n, uuid in enumerate(uuids) if uuid and uuid.upper().startswith(prefix.upper())]
+    if len(found) == 1:
+        return found[0]
+    return "ambiguous" if found else "undecided" if None in uuids else "no-such-uuid"
+
+
+def _cuda_uuid(item: str, uuids: Sequence[str | None], instances: Sequence[str | None]) -> int | Cause:
+    if item in ("GPU-", "MIG-"):
+        return "malformed"
+    if item.startswith("GPU-"):
+        return _by_prefix(item[:40], uuids)  # the driver ignores what follows a whole UUID
+    found = _by_prefix(item[:40], instances)
+    if found == "no-such-uuid" and instances and item.startswith("MIG-GPU-"):
+        return "undecided"  # the form before R470, which names an instance by its ids
+    return found if isinstance(found, str) else len(uuids) + found
