@@ -18,6 +18,7 @@ class View(Answer):
 
     api: Api
     index: int | None  # None: the API sees all of several equal cards, but does not say which is which
+    subindex: int | None = None  # of a partition that the API numbers within its card, which `index` then is
     platform: str | None = None
     platform_index: int | None = None
     name: str | None = None

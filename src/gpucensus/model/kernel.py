@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from .base import Evidence
 
+#: VGA, 3D, other display controllers, and processing accelerators (MI300 and NPUs).
+GPU_CLASSES = frozenset({0x0300, 0x0302, 0x0380, 0x1200})
+
 
 class PcieLink(Evidence):
     """Speeds are in GT/s. An idle link slows down, so `speed` below `max_speed` is no fault."""
@@ -108,6 +111,7 @@ class NvidiaDriver(Evidence):
     open_module: bool | None = None
     gpus: tuple[NvidiaGpu, ...] | None = None
     mig_instances: tuple[MigInstance, ...] | None = None
+    stuck: bool = False  # reading its files did not end in time
 
 
 class Module(Evidence):

@@ -1,0 +1,40 @@
+"""/sys/class/drm."""
+
+from __future__ import annotations
+
+from gpucensus.model.address import parse_address
+from gpucensus.model.kernel import DrmNode
+
+from ..roots import Root, printable
+
+CLASS = "/sys/class/drm"
+
+
+def read_drm(root: Root, *, live: bool) -> tuple[DrmNode, ...] | None:
+    if root.names(CLASS) is None:
+        return () if live and root.names("/sys/class") else None
+    # Connectors (card0-DP-1) and control nodes are listed there too.
+    return tuple(_node(root, f"{kind}{minor}") for kind in ("card", "renderD") for minor in root.numbered(CLASS, kind))
+
+
+def _node(root: Root, name: str) -> DrmNode:
+    folder = f"{CLASS}/{name}"
+    uevent = root.fields(f"{folder}/device/uevent", "=")
+    owner = _owner(root, folder)
+    # virtio-gpu may hang one level below its PCI function.
+    slot = owner[-2] if len(owner) > 1 and owner[-1].startswith("virtio") else owner[-1] if owner else ""
+    pci = parse_address(uevent.get("PCI_SLOT_NAME", slot))
+    return DrmNode(
+        name=name,
+        pci=pci,
+        platform=printable(owner[-1]) if owner and not pci else None,
+        driver=root.link_name(f"{folder}/device/driver") or printable(uevent.get("DRIVER")),
+        compatible=printable(uevent.get("OF_COMPATIBLE_0")),
+    )
+
+
+def _owner(root: Root, folder: str) -> list[str]:
+    """The path of the device that the node belongs to."""
+    if root.link(f"{folder}/device"):
+        return (root.resolve(f"{folder}/device") or "").split("/")
+    return (root.resolve(folder) or "").split("/")[:-2] if root.link(folder) else []

@@ -1,0 +1,46 @@
+"""The machine's own pci.ids and amdgpu.ids, for cards that the shipped tables lack."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+from gpucensus.model.limits import MIB
+
+from ..roots import Root, printable
+
+PCI_IDS = ("/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids", "/var/lib/pciutils/pci.ids")
+AMDGPU_IDS = ("/opt/amdgpu/share/libdrm/amdgpu.ids", "/usr/share/libdrm/amdgpu.ids")
+
+
+class IdFiles:
+    """Searches the files' bytes: parsing pci.ids would take longer than all the rest of `list --quick`."""
+
+    def __init__(self, root: Root) -> None:
+        self._root = root
+
+    @cached_property
+    def _pci_ids(self) -> bytes:
+        return self._first(PCI_IDS)
+
+    @cached_property
+    def _amdgpu_ids(self) -> bytes:
+        return self._first(AMDGPU_IDS)
+
+    def _first(self, paths: tuple[str, ...]) -> bytes:
+        return b"\n" + next((data for path in paths if (data := self._root.data(path, 8 * MIB))), b"")
+
+    def listed_name(self, vendor: int | None, device: int | None) -> str | None:
+        if vendor is None or device is None or (start := self._pci_ids.find(b"\n%04x  " % vendor)) < 0:
+            return None
+        next_vendor = re.compile(rb"\n[^\t#\r\n]").search(self._pci_ids, start + 1)
+        return _rest_of_line(self._pci_ids[start : next_vendor and next_vendor.start()], b"\n\t%04x  " % device)
+
+    def marketing_name(self, vendor: int | None, device: int | None, revision: int | None) -> str | None:
+        if vendor != 0x1002 or device is None or revision is None:
+            return None
+        return _rest_of_line(self._amdgpu_ids, b"\n%04X,\t%02X," % (device, revision))
+
+
+def _rest_of_line(table: bytes, start: bytes) -> str | None:
+    return printable(table.partition(start)[2].partition(b"\n")[0].decode(errors="replace").strip())

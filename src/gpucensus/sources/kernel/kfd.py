@@ -1,0 +1,74 @@
+"""AMD's compute topology."""
+
+from __future__ import annotations
+
+from gpucensus.model.address import format_address
+from gpucensus.model.kernel import KfdNode
+
+from ..roots import Root, to_number
+from .pci import format_unique_id
+
+_TOPOLOGIES = ("/sys/class/kfd/kfd/topology/nodes", "/sys/devices/virtual/kfd/kfd/topology/nodes")
+_XGMI = 11  # a link's type
+_XGMI_HOP = 15  # a link's weight is this for each hop, except on MI300, whose cards all meet directly
+_VRAM_HEAPS = (1, 2)  # visible to the CPU, and not
+
+
+def read_kfd(root: Root, *, live: bool) -> tuple[KfdNode, ...] | None:
+    topology = next((path for path in _TOPOLOGIES if root.names(path) is not None), None)
+    if topology is None:
+        return () if live and root.names("/sys/class") else None
+    linked: set[tuple[int, int]] = set()
+    return tuple(_node(root, f"{topology}/{number}", number, linked) for number in root.numbered(topology))
+
+
+def _properties(root: Root, folder: str) -> dict[str, int]:
+    fields = root.fields(f"{folder}/properties", " ")
+    return {key: number for key, text in fields.items() if (number := to_number(text)) is not None}
+
+
+def _node(root: Root, folder: str, number: int, linked: set[tuple[int, int]]) -> KfdNode:
+    facts = _properties(root, folder)
+    if "simd_count" not in facts and not facts.get("gfx_target_version"):
+        return KfdNode(number, denied=root.forbidden(f"{folder}/properties"))
+    if facts.get("simd_count") == 0:
+        return KfdNode(number, gpu=False, cpu_cores=facts.get("cpu_cores_count") or None)
+
+    location = facts.get("location_id", 0) & 0xFFFF
+    # A card's partitions have the same links, and 64 partitions have 4,032 files of them.
+    card = (location >> 3, facts.get("unique_id") or number)
+    peers = None if card in linked else _xgmi_peers(root, folder)
+    linked.add(card)
+    return KfdNode(
+        number,
+        gpu=True,
+        pci=format_address(facts.get("domain", 0), location >> 8, location >> 3 & 31, location & 7)
+        if location
+        else None,
+        vendor_id=facts.get("vendor_id") or None,
+        device_id=facts.get("device_id") or None,
+        target_version=facts.get("gfx_target_version") or None,
+        render_minor=facts.get("drm_render_minor") or None,
+        unique_id=format_unique_id(facts.get("unique_id")),
+        memory=_memory(root, folder),
+        cpu_cores=facts.get("cpu_cores_count") or None,
+        capability=facts.get("capability"),
+        xgmi_peers=peers,
+    )
+
+
+def _memory(root: Root, folder: str) -> int | None:
+    banks = (_properties(root, f"{folder}/mem_banks/{bank}") for bank in root.numbered(f"{folder}/mem_banks"))
+    return sum(bank.get("size_in_bytes", 0) for bank in banks if bank.get("heap_type") in _VRAM_HEAPS) or None
+
+
+def _xgmi_peers(root: Root, folder: str) -> tuple[int, ...] | None:
+    links = [_properties(root, f"{folder}/io_links/{link}") for link in root.numbered(f"{folder}/io_links")]
+    if not links:
+        return None
+    direct = (link for link in links if link.get("type") == _XGMI and not _several_hops(link.get("weight", 0)))
+    return tuple(sorted(link["node_to"] for link in direct if "node_to" in link))
+
+
+def _several_hops(weight: int) -> bool:
+    return weight > _XGMI_HOP and weight % _XGMI_HOP == 0

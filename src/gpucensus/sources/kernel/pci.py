@@ -1,0 +1,166 @@
+"""/sys/bus/pci."""
+
+from __future__ import annotations
+
+import re
+
+from gpucensus.model.address import address_order, parse_address
+from gpucensus.model.cpulist import format_cpus, parse_cpus
+from gpucensus.model.kernel import GPU_CLASSES, Bar, Bus, PcieLink, PciFunction
+
+from ..roots import Root, printable, to_number
+from .id_files import IdFiles
+
+DEVICES = "/sys/bus/pci/devices"
+_NVSWITCH = (0x0680, 0x10DE)
+_IDS = ("vendor", "device", "subsystem_vendor", "subsystem_device")
+_MODALIAS = re.compile(r"pci:v(\w{8})d(\w{8})sv(\w{8})sd(\w{8})bc(\w\w)sc(\w\w)")
+_IORESOURCE_MEM = 0x200
+
+
+def read_bus(root: Root, *, live: bool) -> Bus | None:
+    folders = _folders(root)
+    if folders is None:
+        return None
+    id_files = IdFiles(root)
+    classes = {address: _class(root, folder) for address, folder in folders.items()}
+    # A copy without one driver link was made without links, and says nothing of what is bound.
+    links_kept = live or any(root.link(f"{folder}/driver") for folder in folders.values())
+    functions = tuple(
+        _function(root, address, folders[address], pci_class, id_files, links_kept)
+        for address, pci_class in sorted(classes.items(), key=lambda item: address_order(item[0]))
+        if _wanted(root, folders[address], pci_class)
+    )
+    # Every real bus has bridges and controllers; a copy that holds only cards was cut down.
+    whole = live or any(known and known not in GPU_CLASSES for known in classes.values())
+    return Bus(functions, complete=whole and None not in classes.values())
+
+
+def _folders(root: Root) -> dict[str, str] | None:
+    """Each function's folder. A copy may lack /sys/bus, and reach its cards only through DRM."""
+    names = root.names(DEVICES)
+    folders = {address: f"{DEVICES}/{name}" for name in names or () if (address := parse_address(name))}
+    if names is None:
+        for name in root.names("/sys/class/drm") or ():
+            folder = f"/sys/class/drm/{name}/device"
+            slot = root.fields(f"{folder}/uevent", "=").get("PCI_SLOT_NAME") or root.link_name(folder)
+            if address := parse_address(slot or ""):
+                folders[address] = folder
+    return folders if folders or names is not None else None
+
+
+def _wanted(root: Root, folder: str, pci_class: int | None) -> bool:
+    if pci_class is None:
+        return root.names(f"{folder}/drm") is not None or _driver(root, folder) in ("nvidia", "amdgpu", "i915", "xe")
+    return pci_class in GPU_CLASSES or (pci_class == _NVSWITCH[0] and _ids(root, folder)[0] == _NVSWITCH[1])
+
+
+def _class(root: Root, folder: str) -> int | None:
+    code = root.number(f"{folder}/class", 16)
+    if code is None or code >> 24:
+        code = to_number(root.fields(f"{folder}/uevent", "=").get("PCI_CLASS"), 16)
+    if code is not None and not code >> 24:
+        return code >> 8
+    alias = _MODALIAS.match(root.text(f"{folder}/modalias") or "")
+    return to_number(alias[5] + alias[6], 16) if alias else None
+
+
+def _ids(root: Root, folder: str) -> list[int | None]:
+    """Vendor, device and the subsystem's two: from their own files, else from uevent or modalias."""
+    uevent = root.fields(f"{folder}/uevent", "=")
+    from_uevent = [part for key in ("PCI_ID", "PCI_SUBSYS_ID") for part in uevent.get(key, "").partition(":")[::2]]
+    alias = _MODALIAS.match(root.text(f"{folder}/modalias") or "")
+    return [
+        _first_id(root.text(f"{folder}/{name}"), from_uevent[place], alias[place + 1] if alias else None)
+        for place, name in enumerate(_IDS)
+    ]
+
+
+def _first_id(*texts: str | None) -> int | None:
+    numbers = (to_number(text, 16) for text in texts)
+    return next((number for number in numbers if number is not None and number < 0xFFFF), None)
+
+
+def _driver(root: Root, folder: str) -> str | None:
+    return root.link_name(f"{folder}/driver") or printable(root.fields(f"{folder}/uevent", "=").get("DRIVER"))
+
+
+def _function(
+    root: Root, address: str, folder: str, pci_class: int | None, id_files: IdFiles, links_kept: bool
+) -> PciFunction:
+    vendor, device, subsystem_vendor, subsystem_device = _ids(root, folder)
+    revision = root.number(f"{folder}/revision", 16)
+    revision = revision if revision is not None and revision <= 0xFF else None
+    driver, override = _driver(root, folder), root.line(f"{folder}/driver_override")
+    # Some copies hold a folder where the link was.
+    unbound = links_kept and root.names(f"{folder}/driver") is None
+    asleep = {"suspended": True, "active": False}.get(root.text(f"{folder}/power/runtime_status") or "")
+    product_name = root.text(f"{folder}/product_name")
+    return PciFunction(
+        address=address,
+        pci_class=pci_class,
+        vendor_id=vendor,
+        device_id=device,
+        revision=revision,
+        subsystem_vendor_id=subsystem_vendor,
+        subsystem_device_id=subsystem_device,
+        driver=driver,
+        bound=True if driver else False if unbound else None,
+        driver_override=None if override == "(null)" else override,
+        link=None if asleep else _link(root, folder),  # the kernel powers a card up to read these
+        numa_node=root.number(f"{folder}/numa_node"),
+        local_cpus=format_cpus(parse_cpus(root.text(f"{folder}/local_cpulist") or "") or ()) or None,
+        physical_function=parse_address(root.link_name(f"{folder}/physfn") or ""),
+        asleep=asleep,
+        bars=_bars(root, folder),
+        listed_name=id_files.listed_name(vendor, device),
+        marketing_name=id_files.marketing_name(vendor, device, revision),
+        product_name=product_name and printable(product_name),
+        memory=root.number(f"{folder}/mem_info_vram_total") or None,
+        mappable_memory=root.number(f"{folder}/mem_info_gtt_total") or None,
+        unique_id=format_unique_id(root.number(f"{folder}/unique_id", 16)),
+        serial=root.line(f"{folder}/serial_number"),
+        firmware=root.line(f"{folder}/vbios_version"),
+        partition_mode=root.line(f"{folder}/current_compute_partition"),
+        graphics_core=_graphics_core(root, folder),
+        tiles=len(root.numbered(folder, "tile")) or None,
+    )
+
+
+def format_unique_id(number: int | None) -> str | None:
+    """Cards that have none report 0."""
+    return f"{number:016x}" if number else None
+
+
+def _link(root: Root, folder: str) -> PcieLink | None:
+    def speed(name: str) -> float | None:
+        match = re.match(r"([0-9]{1,3}(?:\.[0-9])?) GT/s", root.text(f"{folder}/{name}") or "")
+        return float(match[1]) if match else None
+
+    def width(name: str) -> int | None:
+        lanes = root.number(f"{folder}/{name}")
+        return lanes if lanes and lanes <= 32 else None  # 0 or 255 where there is no link
+
+    link = PcieLink(
+        speed("current_link_speed"), width("current_link_width"), speed("max_link_speed"), width("max_link_width")
+    )
+    return None if link == PcieLink() else link
+
+
+def _bars(root: Root, folder: str) -> tuple[Bar, ...] | None:
+    lines = (root.text(f"{folder}/resource") or "").splitlines()[:6]  # the ROM and VF windows follow
+    bars = []
+    for number, line in enumerate(lines):
+        row = [value for word in line.split() if (value := to_number(word, 16)) is not None]
+        if len(row) != 3:
+            return None
+        start, end, flags = row
+        if flags & _IORESOURCE_MEM and end > start:
+            bars.append(Bar(number, start, end - start + 1))
+    return tuple(bars) if lines else None
+
+
+def _graphics_core(root: Root, folder: str) -> tuple[int, int, int] | None:
+    block = f"{folder}/ip_discovery/die/0/GC/0"
+    major, minor, revision = (root.number(f"{block}/{part}") for part in ("major", "minor", "revision"))
+    return None if major is None or minor is None or revision is None else (major, minor, revision)

@@ -1,0 +1,1 @@
+"""Saved machines: snapshots, folders, archives and text."""

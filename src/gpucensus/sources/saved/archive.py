@@ -1,0 +1,143 @@
+"""A tar archive of a machine. It is streamed, and only the files that a source may ask for are kept, in memory."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import tarfile
+from typing import IO, cast
+
+from gpucensus.model.errors import InputError
+from gpucensus.model.limits import ARCHIVE_BYTES, ARCHIVE_ENTRIES, MIB, TEXT_BYTES
+
+from ..roots import ATTRIBUTE_BYTES, Copy
+from .streams import Stream, uncompressed
+
+_KEPT = re.compile(
+    r"""(?: (?P<top> /[^/]+ ) )?? (?P<path> / (?:
+        (?P<kernel> sys | proc ) (?: $ | (?<=sys) / (?: bus | class | devices | module | firmware/efi ) (?:/.*)? $
+                                     | (?<=proc) / (?: driver/.* | sys/kernel/[^/]+ | [a-z_]+ ) $ )
+      | etc / (?: OpenCL | vulkan | modprobe\.d ) /.*
+      | (?: usr | opt | var ) /.*/ (?: pci | amdgpu ) \.ids $
+    ) )""",
+    re.VERBOSE,
+)
+_LARGE = ("/proc/cpuinfo", ".ids")
+_INNER_ARCHIVE = re.compile(r"(/[^/]+){1,2}\.(tar|tgz|txz|tar\.(gz|xz|bz2|zst))")
+
+
+class Archive(Copy):
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_machine = False
+        self.files: dict[str, bytes] = {}
+        self.links: dict[str, str] = {}
+        self._folders: dict[str, set[str]] = {}
+
+    def enter(self, path: str, *, folder: bool) -> None:
+        """Archives need not list the folders on the way."""
+        if folder:
+            self._folders.setdefault(path, set())
+        while path:
+            path, _, name = path.rpartition("/")
+            names = self._folders.setdefault(path, set())
+            if name in names:
+                break
+            names.add(name)
+
+    def _data(self, real: str, limit: int) -> bytes | None:
+        return self.files[real][:limit] if real in self.files else None
+
+    def _names(self, real: str) -> list[str] | None:
+        return sorted(name for name in self._folders[real] if name.isprintable()) if real in self._folders else None
+
+    def _link(self, real: str) -> str | None:
+        return self.links.get(real)
+
+
+def is_archive(stream: Stream) -> bool:
+    return stream.head[257:262] == b"ustar"
+
+
+def read_archive(stream: Stream) -> Archive:
+    trees = {top: tree for top, tree in _Unpacker().unpack(stream).items() if tree.is_machine}
+    if not trees:
+        raise InputError("is an archive with no machine in it: it has no sys/ or proc/ at the top or one folder down")
+    if "" in trees or len(trees) == 1:
+        return trees.get("") or trees.popitem()[1]
+    first, second, *_ = sorted(top.strip("/") for top in trees)
+    raise InputError(f"holds {len(trees)} machines, such as {first} and {second}: give one at a time")
+
+
+class _Blocks:
+    """The stream as tarfile reads it. Left alone, tarfile trusts a header's length, and takes damage for the end."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self.last = stream, b""
+        self.seek, self.tell = stream.seek, stream.tell
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= 16 * MIB:
+            raise InputError("is damaged: a header claims an absurd length")
+        self.last = self._stream.read(size)
+        return self.last
+
+
+class _Unpacker:
+    def __init__(self) -> None:
+        self._trees: dict[str, Archive] = {}
+        self._entries = self._size = self._kept = 0
+
+    def unpack(self, stream: Stream, inside: str = "") -> dict[str, Archive]:
+        """A tree for each top folder."""
+        blocks = _Blocks(stream)
+        try:
+            with tarfile.TarFile(fileobj=cast(IO[bytes], blocks), errors="replace") as tar:
+                while member := tar.next():
+                    tar.members.clear()  # type: ignore[attr-defined]  # it would remember every header
+                    self._take(tar, member, inside)
+        except InputError:
+            raise
+        except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
+            raise InputError(f"is cut short or damaged ({error})") from None
+        if blocks.last != bytes(tarfile.BLOCKSIZE):
+            raise InputError("is cut short or damaged (the archive has no end mark)")
+        stream.seek(stream.tell() + MIB)  # a compressor's checksum comes last
+        return self._trees
+
+    def _take(self, tar: tarfile.TarFile, member: tarfile.TarInfo, inside: str) -> None:
+        self._count(member)
+        name = _absolute(member.name)
+        file = tar.extractfile(member) if member.isreg() and not member.issparse() else None
+        if file and _INNER_ARCHIVE.fullmatch(name):
+            if inside:
+                raise InputError("nests archives more than one level deep, which is the limit")
+            if is_archive(inner := uncompressed(file)):
+                self.unpack(inner, name)
+        elif len(name) < 1024 and (place := _KEPT.match(name)):
+            tree, path = self._trees.setdefault(inside + (place["top"] or ""), Archive()), place["path"]
+            tree.is_machine |= bool(place["kernel"])
+            tree.enter(path, folder=member.isdir())
+            if member.issym():
+                tree.links[path] = member.linkname[:4096]
+            elif member.islnk() and (twin := _KEPT.match(_absolute(member.linkname)[:1024])):
+                tree.links[path] = twin["path"]
+            elif file:
+                tree.files[path] = file.read(8 * MIB if path.endswith(_LARGE) else ATTRIBUTE_BYTES).rstrip(b"\0")
+            self._kept += len(path) + len(tree.files.get(path) or tree.links.get(path, ""))
+
+    def _count(self, member: tarfile.TarInfo) -> None:
+        self._entries += 1
+        self._size += member.size
+        if member.size < 0:
+            raise InputError("is damaged: a header claims an absurd length")
+        if self._entries > ARCHIVE_ENTRIES:
+            raise InputError(f"has more than {ARCHIVE_ENTRIES:,} entries, which is the limit")
+        if self._size > ARCHIVE_BYTES:
+            raise InputError(f"unpacks to more than {ARCHIVE_BYTES >> 30} GiB, which is the limit")
+        if self._kept > TEXT_BYTES:
+            raise InputError(f"has more than {TEXT_BYTES // MIB} MiB of kernel files, which is the limit")
+
+
+def _absolute(name: str) -> str:
+    return posixpath.normpath("/" + name.lstrip("/"))

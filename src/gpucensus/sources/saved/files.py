@@ -1,0 +1,74 @@
+"""Telling what kind of saved machine a path holds, by its content."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from gpucensus.model.errors import InputError
+from gpucensus.model.limits import MIB, TEXT_BYTES
+from gpucensus.model.snapshot import Snapshot
+
+from ..machine import read_copy
+from ..roots import Folder
+from .archive import is_archive, read_archive
+from .snapshots import decode_snapshot, find_snapshot, within_limits
+from .streams import Readable, uncompressed
+
+
+def read_saved(path: str) -> Snapshot:
+    """`-` is standard input."""
+    try:
+        if path == "-":
+            if not sys.stdin:
+                raise InputError("is closed")
+            return within_limits(_read_file(sys.stdin.buffer))
+        if os.path.isdir(path):
+            return within_limits(read_copy(Folder(_top_folder(path))))
+        with open(path, "rb") as file:
+            return within_limits(_read_file(file))
+    except InputError as error:
+        raise InputError(f"{'standard input' if path == '-' else path} {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _top_folder(path: str) -> str:
+    def is_machine(folder: str) -> bool:
+        return any(Folder(folder).names(name) is not None for name in ("/sys", "/proc"))
+
+    if is_machine(path):
+        return path
+    with os.scandir(path) as entries:
+        tops = sorted(entry.path for entry in entries if entry.is_dir(follow_symlinks=False) and is_machine(entry.path))
+    if not tops:
+        raise InputError("is a folder with no machine in it: it has no sys/ or proc/ at the top or one folder down")
+    if len(tops) > 1:
+        raise InputError(f"holds {len(tops)} machines, such as {tops[0]} and {tops[1]}: give one at a time")
+    return tops[0]
+
+
+def _read_file(file: Readable) -> Snapshot:
+    stream = uncompressed(file)
+    if is_archive(stream):
+        return read_copy(read_archive(stream))
+    if stream.head.startswith(b"PK\x03\x04"):
+        raise InputError("is a zip archive: unpack it and give the folder")
+    data = stream.read(TEXT_BYTES + 1)
+    if len(data) > TEXT_BYTES:
+        raise InputError(f"is larger than {TEXT_BYTES // MIB} MiB, which is the limit")
+    text = _to_text(data)
+    if document := find_snapshot(text):
+        return decode_snapshot(document)
+    raise InputError("is not a snapshot, nor a tar archive of a machine")
+
+
+def _to_text(data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(data).best()
+    if match is None or "\0" in (text := str(match)):
+        raise InputError("is a binary file: not a snapshot, a tar archive or text")
+    if not text.strip():
+        raise InputError("is empty")
+    return text
