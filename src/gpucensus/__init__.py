@@ -5,6 +5,8 @@ _HOMES = {
     "devices": "api.census",
     "load": "api.census",
     "snapshot": "api.census",
+    "redact": "api.census",
+    "save": "api.saving",
     "check": "api.check",
     "select": "api.select",
     "archs": "api.targets",

@@ -16,6 +16,10 @@ def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
+def add_quick(parser: ArgumentParser) -> None:
+    parser.add_argument("--quick", action="store_true", help="read only the kernel's files: load no vendor library")
+
+
 def add_timeout(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",

@@ -9,6 +9,7 @@ from gpucensus.model.version import SCHEMA
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.table import Table
 
 
 def plain(text: object) -> str:
@@ -38,3 +39,13 @@ def console() -> Console:
     from rich.console import Console
 
     return Console(markup=False, emoji=False, highlight=False)
+
+
+def print_table(out: Console, table: Table) -> None:
+    """Without the blanks that fill each row, which would be pasted into tickets."""
+    from rich.text import Text
+
+    for segments in out.render_lines(table, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        out.print(line, soft_wrap=True)

@@ -1,0 +1,67 @@
+"""Looking at a machine, and listing its devices."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import get_args
+
+from msgspec.structs import replace
+
+from gpucensus.model.devices import Device, Kind
+from gpucensus.model.errors import InputError
+from gpucensus.model.limits import TIMEOUT
+from gpucensus.model.probes import APIS, Api, Probe, ProbeRequest
+from gpucensus.model.snapshot import Snapshot
+
+
+def snapshot(*, quick: bool = False, apis: Iterable[Api] = APIS, timeout: float = TIMEOUT) -> Snapshot:
+    """All evidence about this machine.
+
+    `quick` loads no vendor library and wakes no GPU; `apis` probes only some.
+    """
+    from gpucensus.sources.machine import read_machine
+
+    asked = set(apis)
+    if unknown := asked.difference(APIS):
+        raise InputError(f"unknown API {min(map(repr, unknown))}: choose from {', '.join(APIS)}")
+    if not timeout > 0:
+        raise InputError(f"timeout must be above 0 seconds, not {timeout!r}")
+
+    seen = read_machine(timeout)  # first: vendor libraries wake cards, load modules and create device nodes
+    answers: dict[Api, Probe] = {}
+    if asked and not quick:
+        from gpucensus.sources.probes import run_probes
+
+        answers = {probe.api: probe for probe in run_probes([ProbeRequest(a) for a in APIS if a in asked], timeout)}
+    return replace(seen, probes=tuple(answers.get(api) or Probe(api, "skipped") for api in APIS))
+
+
+def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Snapshot:
+    """A saved machine: a snapshot, a folder or tar archive holding sys/ or proc/, or several files of one machine."""
+    from gpucensus.sources.saved.files import read_saved
+    from gpucensus.sources.saved.merge import merge
+
+    return merge([read_saved(os.fspath(each)) for each in (path, *more)])
+
+
+_look = snapshot
+
+
+def devices(
+    snapshot: Snapshot | None = None, *, kind: Kind | None = None, quick: bool = False, timeout: float = TIMEOUT
+) -> tuple[Device, ...]:
+    """The GPUs in our order, then accelerators, display adapters and the CPU; or only those of one `kind`."""
+    from gpucensus.selection.masks import inventory_of
+
+    if kind not in (None, *get_args(Kind)):
+        raise InputError(f"unknown kind {kind!r}: choose from {', '.join(get_args(Kind))}")
+    found = inventory_of(snapshot or _look(quick=quick, timeout=timeout)).devices
+    return tuple(device for device in found if kind in (None, device.kind))
+
+
+def redact(snapshot: Snapshot) -> Snapshot:
+    """The same machine, with its host and user names, serials and UUIDs replaced."""
+    from gpucensus.inventory.redact import redacted
+
+    return redacted(snapshot, key=os.urandom(16))

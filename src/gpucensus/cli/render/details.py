@@ -1,0 +1,96 @@
+"""`list -v`: every field and its source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from msgspec.structs import asdict
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gpucensus.model.devices import Device, Inventory, View
+from gpucensus.model.probes import Probe
+from gpucensus.model.snapshot import Snapshot
+
+from ..output import console, plain, print_table
+from . import words
+
+Row = tuple[str, str, str]
+_IN_THE_HEADING = ("id", "kind", "index", "partition", "parent", "partitions", "views", "sources")
+_CPU_ONLY = ("sockets", "cores", "threads")
+
+
+def show(snapshot: Snapshot, inventory: Inventory) -> None:
+    out = console()
+    if not inventory.gpus:
+        out.print("No GPU found.\n")
+    for device in inventory.devices:
+        title = {"gpu": f"GPU {device.index}: {device.id}", "cpu": "CPU"}.get(
+            device.kind, f"{device.kind.title()}: {device.id}"
+        )
+        _section(out, title, [*_fields(device, None), *map(_view, device.views)])
+        for part in device.partitions:
+            _section(out, f"Partition {part.id} ({part.partition})", [*_fields(part, device), *map(_view, part.views)])
+    if inventory.unplaced:
+        _section(out, "Not placed: each is one of the GPUs above", [*map(_view, inventory.unplaced)])
+    for probe in snapshot.probes:
+        _section(out, f"{words.API_TITLES[probe.api]}: {words.answer(probe)}", list(_probe(probe)))
+
+
+def _section(out: Console, title: str, rows: list[Row]) -> None:
+    out.print(Text(plain(title), "bold"))
+    table = Table.grid(padding=(0, 2))
+    table.add_column(min_width=16, no_wrap=True)
+    table.add_column(overflow="fold")
+    table.add_column(style="dim", overflow="fold")
+    for field, value, source in rows:
+        table.add_row(f"  {field}", plain(value), plain(source))
+    if rows:
+        print_table(out, table)
+        out.print()
+
+
+def _fields(device: Device, card: Device | None) -> Iterator[Row]:
+    """A partition shows only what is its own."""
+    unknown = []
+    for field, value in asdict(device).items():
+        if field in _IN_THE_HEADING or (card and value == getattr(card, field) and field != "access"):
+            continue
+        if value is not None and value != ():
+            yield field, _value(device, field), device.sources.get(field, "")
+        elif value is None and not card and device.kind == "gpu" and field not in _CPU_ONLY:
+            unknown.append(field)
+    if unknown:
+        yield "not known", ", ".join(unknown), ""
+
+
+def _value(device: Device, field: str) -> str:
+    value = getattr(device, field)
+    if field == "memory":
+        return f"{words.size(value)} ({value // 2**20} MiB)"
+    if field == "link":
+        return words.link(value)
+    if field == "peers":
+        return ", ".join(f"{peer.device} ({peer.links} {peer.kind})" for peer in value)
+    if field == "health":
+        return ", ".join(f"{name}={_word(fact)}" for name, fact in asdict(value).items() if fact is not None)
+    return " ".join(value) if isinstance(value, tuple) else _word(value)
+
+
+def _word(value: object) -> str:
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)
+
+
+def _view(view: View) -> Row:
+    said = ", ".join(filter(None, [view.name, view.arch, view.platform and f"on {view.platform}"]))
+    title = f"{words.API_TITLES[view.api]} {words.view_index(view)}"
+    return title, said, f"by {view.joined_by}" if view.joined_by else ""
+
+
+def _probe(probe: Probe) -> Iterator[Row]:
+    message = probe.error.message if probe.error else None
+    facts = {"library": probe.library, "version": probe.version, "driver": probe.driver_version, "error": message}
+    yield from ((field, value, "") for field, value in {**facts, "printed": probe.noise}.items() if value)
+    for number, platform in enumerate(probe.platforms):
+        yield f"platform {number}", ", ".join(filter(None, [platform.name, platform.version, platform.library])), ""

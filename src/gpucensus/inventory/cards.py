@@ -1,0 +1,172 @@
+"""The evidence about each physical device, gathered in one place. The kernel's comes first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from gpucensus.model.devices import Kind, View
+from gpucensus.model.kernel import GPU_CLASSES, DrmNode, KfdNode, NvidiaGpu, PciFunction
+from gpucensus.model.probes import Api, ApiDevice
+from gpucensus.model.snapshot import Snapshot
+
+from . import catalog
+
+AMD, NVIDIA = 0x1002, 0x10DE
+
+#: DRM drivers of GPUs that are on no PCI bus, and their makers. Any other only drives a display.
+_PLATFORM_GPUS = {
+    "panfrost": "arm",
+    "panthor": "arm",
+    "lima": "arm",
+    "msm": "qualcomm",
+    "msm_dpu": "qualcomm",
+    "adreno": "qualcomm",
+    "v3d": "broadcom",
+    "etnaviv": "vivante",
+    "powervr": "imagination",
+    "pvrsrvkm": "imagination",
+    "asahi": "apple",
+    "nouveau": "nvidia",
+}
+#: DRM nodes that are no device of their own: a partition's render node, or the firmware's frame buffer.
+_NOT_DEVICES = ("amdgpu_xcp", "simple-framebuffer", "efi-framebuffer", "vesa-framebuffer", "vgem")
+
+
+class Sighting(Struct, frozen=True):
+    """An API's description of a device."""
+
+    view: View
+    seen: ApiDevice
+    vendor: str | None
+
+
+class Card(Struct, eq=False):
+    kind: Kind
+    vendor: str | None = None
+    pci: str | None = None
+    claimed_pci: str | None = None  # what APIs call it, where this machine's bus has no such address (WSL)
+    function: PciFunction | None = None
+    virtual_functions: list[PciFunction] = []
+    drm: list[DrmNode] = []
+    kfd: list[KfdNode] = []
+    nvidia: NvidiaGpu | None = None
+    sightings: list[Sighting] = []
+
+    def ids(self) -> tuple[int | None, int | None, str | None]:
+        """The PCI vendor and device ids, and their source."""
+        for source, holder in self._id_holders():
+            if holder.vendor_id and holder.device_id is not None:
+                return holder.vendor_id, holder.device_id, source
+        return self.function.vendor_id if self.function else None, None, None
+
+    def _id_holders(self) -> Iterator[tuple[str, PciFunction | KfdNode | ApiDevice]]:
+        if self.function:
+            yield "sysfs", self.function
+        yield from (("kfd", node) for node in self.kfd)
+        for sighting in self.sightings:
+            # Vulkan's ids of a GPU that is on no PCI bus are the vendor's own invention.
+            if max(sighting.seen.vendor_id or 0, sighting.seen.device_id or 0) <= 0xFFFF:
+                yield sighting.view.api, sighting.seen
+
+    def product(self) -> catalog.Product | None:
+        vendor_id, device_id, _ = self.ids()
+        if vendor_id is not None and device_id is not None:
+            return catalog.look_up(vendor_id, device_id, self.function.revision if self.function else None)
+        listed = self.function.listed_name if self.function else None
+        return catalog.look_up_listed(vendor_id, listed) if vendor_id and listed else None
+
+    def uuids(self) -> set[str]:
+        """As bare digits, partitions' included."""
+        found = [self.nvidia and self.nvidia.uuid, self.function and self.function.unique_id]
+        found += [node.unique_id for node in self.kfd]
+        found += [seen.uuid for sighting in self.sightings for seen in (sighting.seen, *sighting.seen.partitions)]
+        return {bare(uuid) for uuid in found if isinstance(uuid, str)}
+
+    def render_minors(self) -> set[int]:
+        minors = {node.render_minor for node in self.kfd} | {sighting.seen.render_minor for sighting in self.sightings}
+        minors |= {int(node.name[7:]) for node in self.drm if node.name[:7] == "renderD" and node.name[7:].isdecimal()}
+        return {minor for minor in minors if minor is not None}
+
+
+def bare(uuid: str) -> str:
+    """APIs spell one UUID in several ways."""
+    return uuid.lower().removeprefix("gpu-").removeprefix("mig-").replace("-", "")
+
+
+def first_function(address: str) -> str:
+    return address[:-1] + "0"
+
+
+def is_partitionable(arch: str | None) -> bool:
+    """AMD's cards from MI300 on put a partition's number where the PCI function belongs."""
+    return bool(arch and arch.startswith(("gfx94", "gfx95", "gfx125")))
+
+
+def seen_by(sightings: list[Sighting], *apis: Api) -> Iterator[tuple[str, ApiDevice]]:
+    """In the order of `apis`, and each API's latest word first."""
+    return ((api, sighting.seen) for api in apis for sighting in reversed(sightings) if sighting.view.api == api)
+
+
+def cards_from_kernel(snapshot: Snapshot) -> list[Card]:
+    cards = _on_the_bus(snapshot)
+    for gpu in (snapshot.nvidia.gpus or ()) if snapshot.nvidia else ():
+        cards.setdefault(gpu.pci, Card("gpu", "nvidia", gpu.pci)).nvidia = gpu
+    for node in snapshot.kfd or ():
+        if node.gpu:
+            card = _card_of_kfd_node(node, cards)
+            card.kfd.append(node)
+            card.kind = "gpu"  # whatever its class, and however new
+    for drm_node in snapshot.drm or ():
+        if drm_node.pci in cards:
+            cards[drm_node.pci].drm.append(drm_node)
+        elif drm_node.platform and not drm_node.platform.startswith(_NOT_DEVICES):
+            vendor = _PLATFORM_GPUS.get(drm_node.driver or "")
+            cards.setdefault(drm_node.platform, Card("gpu" if vendor else "display", vendor)).drm.append(drm_node)
+    return list(cards.values())
+
+
+def _on_the_bus(snapshot: Snapshot) -> dict[str, Card]:
+    functions = {
+        function.address: function
+        for function in (snapshot.bus.functions if snapshot.bus else ())
+        if function.pci_class is None or function.pci_class in GPU_CLASSES
+    }
+    cards = {
+        address: Card(
+            kind=catalog.kind_of(function.vendor_id, function.device_id, function.pci_class),
+            vendor=None if function.vendor_id is None else catalog.vendor_key(function.vendor_id),
+            pci=address,
+            function=function,
+        )
+        for address, function in functions.items()
+        if function.physical_function not in functions and not _is_second_head(function, functions)
+    }
+    for function in functions.values():
+        if function.physical_function in cards:
+            cards[function.physical_function].virtual_functions.append(function)
+    return cards
+
+
+def _is_second_head(function: PciFunction, functions: dict[str, PciFunction]) -> bool:
+    """Old chips show their second output as another function."""
+    first = functions.get(first_function(function.address))
+    return (
+        first is not None
+        and (first.pci_class, function.pci_class) == (0x0300, 0x0380)
+        and first.vendor_id == function.vendor_id
+        and function.driver is None
+    )
+
+
+def _card_of_kfd_node(node: KfdNode, cards: dict[str, Card]) -> Card:
+    if node.pci is None:
+        return cards.setdefault(f"kfd{node.number}", Card("gpu", "amd"))
+    address, first = node.pci, first_function(node.pci)
+    exact = cards.get(address)
+    if exact is None or exact.vendor != "amd":
+        arch = catalog.gfx_from_target_version(node.target_version or 0)
+        if is_partitionable(arch) or (first in cards and cards[first].function and cards[first].vendor == "amd"):
+            address = first
+    return cards.setdefault(address, Card("gpu", "amd", address))

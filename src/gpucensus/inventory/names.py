@@ -1,0 +1,70 @@
+"""A name that is never blank."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from . import catalog
+from .cards import Card, Sighting, seen_by
+from .facts import Claim
+
+# Mesa appends its driver and the chip: "AMD Radeon RX 6800 (RADV NAVI21)". Intel appends the PCI id.
+_DECORATION = r"\((?:R|TM)\)|[®™]|^Mesa |\s*\((?:RADV|NVK|radeonsi)\b[^)]*\)|\s*\([^)]*\bDRM\b[^)]*\)|\s*\[0x\w+\]"
+_SAYS_NOTHING = frozenset(
+    """
+    amd ati nvidia intel corporation radeon instinct geforce rx pro series graphics processor device gpu card
+    generic unknown n a na none null not supported available err error
+    """.split()
+)
+_ONLY_A_CODE = r"0x[0-9a-f]+|gfx\w+|sm_\w+|xnack|sramecc"
+
+
+def tidy(name: str | None) -> str | None:
+    """None for what is blank, garbled or generic: "N/A", "0x1002", "Device 66af", "AMD Radeon Graphics"."""
+    name = " ".join(re.sub(_DECORATION, " ", (name or "")[:200]).split())
+    if (
+        not name.isprintable()
+        or "\ufffd" in name
+        or (re.fullmatch(r"(?i)(device )?([0-9a-f]{4}:?)+", name) and not _is_model(name))
+    ):
+        return None
+    words = set(re.findall(r"[a-z0-9_]+", name.lower())) - _SAYS_NOTHING
+    return name if any(not re.fullmatch(_ONLY_A_CODE, word) for word in words) else None
+
+
+def _is_model(name: str) -> bool:
+    """A100 and A770 happen to be hex, but ids are not written in capitals."""
+    return name[0].isupper() and len(name) == 4
+
+
+def name_claims(card: Card, own: list[Sighting], product: catalog.Product | None) -> Iterator[Claim]:
+    function = card.function
+    yield from ((api, tidy(seen.name)) for api, seen in seen_by(own, "nvml"))
+    yield "procfs", tidy(card.nvidia.name) if card.nvidia else None
+    yield "sysfs", tidy(function.product_name) if function else None
+    yield from ((api, tidy(seen.name)) for api, seen in seen_by(own, "cuda", "hip", "hsa", "level-zero"))
+    if product and product.exact:
+        yield product.name_source, product.name
+    yield "system amdgpu.ids", tidy(function.marketing_name) if function else None
+
+    # These often give only a chip's code name ("Ellesmere", "AMD RADV NAVI10"), or quote an old pci.ids.
+    lesser = [(api, tidy(seen.name)) for api, seen in seen_by(own, "vulkan", "opencl", "rsmi")]
+    yield from ((api, name) for api, name in lesser if name and _names_a_product(name))
+    if product:
+        yield product.name_source, product.name
+    vendor_id, device_id, _ = card.ids()
+    if function and function.listed_name and tidy(function.listed_name):
+        yield "system pci.ids", catalog.tidy_listed_name(vendor_id, function.listed_name)
+    yield from lesser
+    yield from (("device tree", node.compatible) for node in card.drm)
+
+    maker = (vendor_id and catalog.vendor_title(vendor_id)) or {"amd": "AMD", "nvidia": "NVIDIA"}.get(card.vendor or "")
+    if vendor_id is not None and device_id is not None:
+        yield "pci id", f"{maker or 'Device'} {vendor_id:04x}:{device_id:04x}"
+    yield from (("drm", node.driver or node.platform) for node in card.drm)
+    yield "vendor", f"{maker or (card.vendor or 'Unknown').title()} {'GPU' if card.kind == 'gpu' else card.kind}"
+
+
+def _names_a_product(name: str) -> bool:
+    return " " in name and any(c.isdigit() for c in name) and "[" not in name and "RADV" not in name

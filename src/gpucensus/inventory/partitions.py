@@ -1,0 +1,156 @@
+"""The parts of a card that can be used alone: MIG instances, AMD's partitions, tiles and virtual functions."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpucensus.model.address import address_order
+from gpucensus.model.devices import PartitionKind
+from gpucensus.model.kernel import KfdNode
+from gpucensus.model.snapshot import Snapshot
+
+from .cards import Card, Sighting, bare, seen_by
+
+
+class Part(Struct, eq=False):
+    kind: PartitionKind
+    index: int
+    source: str
+    pci: str | None = None
+    kfd: KfdNode | None = None
+    capability_minors: tuple[int, ...] = ()
+    sightings: list[Sighting] = []
+
+
+def split(snapshot: Snapshot, card: Card) -> tuple[list[Part], list[Sighting]]:
+    """The card's partitions, each with its sightings, and the sightings of the card as a whole."""
+    functions = sorted(card.virtual_functions, key=lambda function: address_order(function.address))
+    guests = {f.address: Part("virtual-function", 0, "sysfs", pci=f.address) for f in functions}
+    whole: list[Sighting] = []
+    for sighting in card.sightings:
+        (guests[sighting.seen.pci].sightings if sighting.seen.pci in guests else whole).append(sighting)
+
+    splitter = {"nvidia": _mig_instances, "amd": _compute_partitions, "intel": _tiles}.get(card.vendor or "")
+    parts, whole = splitter(snapshot, card, whole) if splitter else ([], whole)
+    for index, guest in enumerate(guests.values(), parts[-1].index + 1 if parts else 0):
+        guest.index = index
+    return [*parts, *guests.values()], whole
+
+
+def _children(sighting: Sighting) -> list[Sighting]:
+    """Partitions that an API lists under their card, and numbers within it."""
+    return [
+        Sighting(replace(sighting.view, subindex=seen.index, name=seen.name, uuid=seen.uuid), seen, sighting.vendor)
+        for seen in sighting.seen.partitions
+    ]
+
+
+def _mig_instances(snapshot: Snapshot, card: Card, sightings: list[Sighting]) -> tuple[list[Part], list[Sighting]]:
+    minors = {card.nvidia.minor if card.nvidia else None, *(seen.minor for _, seen in seen_by(sightings, "nvml"))}
+    in_procfs = {
+        (instance.gpu_instance, instance.compute_instance): instance.capability_minors
+        for instance in ((snapshot.nvidia.mig_instances or ()) if snapshot.nvidia else ())
+        if instance.gpu_minor in minors
+    }
+    parts: dict[int, Part] = {}
+    for sighting in sightings:
+        for position, child in enumerate(_children(sighting)):
+            index = position if child.seen.index is None else child.seen.index
+            part = parts.setdefault(index, Part("mig", index, sighting.view.api))
+            part.sightings.append(child)
+            if child.seen.gpu_instance is not None and child.seen.compute_instance is not None:
+                key = (child.seen.gpu_instance, child.seen.compute_instance)
+                part.capability_minors = in_procfs.pop(key, part.capability_minors)
+    if all(part.capability_minors for part in parts.values()):
+        # NVML shows only the instances that this process was given; procfs shows them all.
+        for index, capability_minors in enumerate(in_procfs.values(), max(parts, default=-1) + 1):
+            parts[index] = Part("mig", index, "procfs", capability_minors=capability_minors)
+
+    by_uuid = {bare(s.seen.uuid): part for part in parts.values() for s in part.sightings if s.seen.uuid}
+    whole: list[Sighting] = []
+    for sighting in sightings:
+        part_seen = by_uuid.get(bare(sighting.seen.uuid or ""))
+        if part_seen:
+            part_seen.sightings.append(sighting)
+        elif " MIG " in (sighting.seen.name or ""):  # an instance, but which is unknown: its facts are not the card's
+            whole.append(replace(sighting, seen=replace(sighting.seen, name=None, uuid=None, memory=None)))
+        else:
+            whole.append(sighting)
+    return [parts[index] for index in sorted(parts)], whole
+
+
+def _compute_partitions(_: Snapshot, card: Card, sightings: list[Sighting]) -> tuple[list[Part], list[Sighting]]:
+    lists: dict[object, list[Sighting]] = {}
+    for sighting in sightings:
+        if sighting.view.api in ("hsa", "hip", "rsmi") or "AMD Accelerated" in (sighting.view.platform or ""):
+            lists.setdefault((sighting.view.probe, sighting.view.platform_index), []).append(sighting)
+    mode = card.function.partition_mode if card.function else None
+    several = len(card.kfd) > 1 or any(len(listed) > 1 for listed in lists.values())
+    if not several and (mode or "SPX") in ("SPX", "UNKNOWN") and all(node.pci in (None, card.pci) for node in card.kfd):
+        return [], sightings
+
+    if card.kfd:
+        numbers = _numbers([_function_bits(node.pci) for node in card.kfd])
+        parts = [Part("compute", n, "kfd", kfd=node) for n, node in zip(numbers, card.kfd, strict=True)]
+    else:
+        longest = max(lists.values(), key=len, default=[])
+        parts = [Part("compute", n, longest[0].view.api) for n in _numbers([_claimed_number(s) for s in longest])]
+
+    placed: set[int] = set()
+    for listed in lists.values():
+        for sighting, part in zip(listed, _match(listed, parts), strict=True):
+            if part:
+                part.sightings.append(sighting)
+                placed.add(id(sighting))
+    # What is left describes some partition, so its memory is not the card's.
+    rest = [replace(s, seen=replace(s.seen, memory=None)) for s in sightings if id(s) not in placed]
+    return sorted(parts, key=lambda part: part.index), rest
+
+
+def _function_bits(address: str | None) -> int | None:
+    return int(address[-1]) if address and address[-1] in "01234567" else None
+
+
+def _claimed_number(sighting: Sighting) -> int | None:
+    return sighting.seen.partition_index or _function_bits(sighting.seen.pci)
+
+
+def _numbers(claimed: list[int | None]) -> list[int]:
+    """Early kernels give all partitions the card's address; then only their order numbers them."""
+    known = [number for number in claimed if number is not None]
+    return known if len(set(known)) == len(claimed) else list(range(len(claimed)))
+
+
+def _match(listed: list[Sighting], parts: list[Part]) -> list[Part | None]:
+    """The part that each of one API's devices is. A mask may have dropped some, and changed the order."""
+    by_minor = {part.kfd.render_minor: part for part in parts if part.kfd and part.kfd.render_minor}
+    by_uuid = {part.kfd.unique_id: part for part in parts if part.kfd and part.kfd.unique_id}
+    by_number = {part.index: part for part in parts}
+    addresses_differ = len({part.kfd.pci for part in parts if part.kfd}) != 1 or len(parts) == 1
+    for matches in (
+        [by_minor.get(s.seen.render_minor or 0) for s in listed],
+        [by_uuid.get(bare(s.seen.uuid or "")) for s in listed] if len(by_uuid) == len(parts) else [],
+        [by_number.get(-1 if (n := _claimed_number(s)) is None else n) for s in listed] if addresses_differ else [],
+    ):
+        if len({id(part) for part in matches if part}) == len(listed):
+            return matches
+    return [*parts] if len(listed) == len(parts) else [None] * len(listed)
+
+
+def _tiles(_: Snapshot, card: Card, sightings: list[Sighting]) -> tuple[list[Part], list[Sighting]]:
+    counted = (card.function.tiles if card.function else None) or 0
+    parts = {index: Part("tile", index, "sysfs") for index in range(min(counted, 64))} if counted > 1 else {}
+    lists: dict[object, list[Sighting]] = {}
+    for sighting in sightings:
+        lists.setdefault((sighting.view.probe, sighting.view.platform_index), []).append(sighting)
+
+    whole: list[Sighting] = []
+    for listed in lists.values():
+        flat = len(listed) > 1 or listed[0].seen.partition_index is not None  # each tile is listed as a device
+        tiles = listed if flat else _children(listed[0])
+        whole += [] if flat else listed
+        claimed = [tile.seen.partition_index if flat else tile.seen.index for tile in tiles]
+        for index, tile in zip(_numbers(claimed), tiles, strict=True):
+            parts.setdefault(index, Part("tile", index, tile.view.api)).sightings.append(tile)
+    return [parts[index] for index in sorted(parts)], whole

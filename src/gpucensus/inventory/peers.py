@@ -1,0 +1,43 @@
+"""Which cards reach each other over NVLink or XGMI."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from gpucensus.model.devices import Peer
+from gpucensus.model.probes import NvLink
+
+from .cards import Card, seen_by
+
+
+def find_peers(cards: dict[str, Card]) -> dict[str, tuple[str, tuple[Peer, ...]]]:
+    """For each card's id, the source and the peers. A card whose links were not looked at is left out."""
+    return _xgmi(cards) | _nvlink(cards)
+
+
+def _xgmi(cards: dict[str, Card]) -> dict[str, tuple[str, tuple[Peer, ...]]]:
+    owners = {node.number: name for name, card in cards.items() for node in card.kfd}
+    found = {}
+    for name, card in cards.items():
+        if known := [node.xgmi_peers for node in card.kfd if node.xgmi_peers is not None]:
+            reached = {owners.get(number) for numbers in known for number in numbers} - {name}
+            found[name] = ("kfd", tuple(Peer(other, "xgmi", 1) for other in cards if other in reached))
+    return found
+
+
+def _nvlink(cards: dict[str, Card]) -> dict[str, tuple[str, tuple[Peer, ...]]]:
+    links: dict[str, tuple[NvLink, ...]] = {}
+    for name, card in cards.items():
+        for _, seen in seen_by(card.sightings, "nvml"):
+            if seen.nvlinks is not None:
+                links.setdefault(name, seen.nvlinks)
+    switched = {name: count for name in links if (count := sum(bool(link.switch) for link in links[name]))}
+
+    def peers(name: str) -> tuple[Peer, ...]:
+        direct = Counter(link.pci for link in links[name] if link.pci in cards and not link.switch)
+        found = [Peer(other, "nvlink", direct[other]) for other in sorted(filter(None, direct)) if other != name]
+        if name in switched:
+            found += [Peer(other, "nvswitch", min(switched[name], n)) for other, n in switched.items() if other != name]
+        return tuple(found)
+
+    return {name: ("nvml", peers(name)) for name in links}
