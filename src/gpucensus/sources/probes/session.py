@@ -18,7 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpucensus.model.probes import Api, Probe
 
-#: Seconds that a killed child is given to be gone. One that made a context gets longer, so that the context is gone too.
+#: Seconds that a killed child is given to be gone. One that made a context gets longer, so that it is released.
 _PATIENCE = 0.05
 _PATIENCE_AFTER_PROOF = 1.0
 

@@ -20,6 +20,8 @@ MOST = 4096  # of anything that a library counts; the model's limit on devices
 #: The letters of a signature, as in "i(pq)": a 32-bit and a 64-bit integer, a size_t, a pointer, and void.
 TYPES = {"i": c_int32, "q": c_uint64, "z": c_size_t, "p": c_void_p, "v": None}
 
+Text = ctypes.c_char * 256
+
 
 class Absent(Exception):
     """The system has no such library."""
@@ -95,7 +97,7 @@ class Library:
     def items(self, kind: Any, name: str, *arguments: object) -> list[Any]:
         """The list from a function whose last two parameters are a count and an array, called once for each."""
         count = c_uint32(self.count(name, *arguments, ..., None))
-        array = (kind * count.value)()
+        array = (kind * count.value)(*(kind() for _ in range(count.value)))  # a tagged structure needs its tag
         if count.value:
             getattr(self, name)(*arguments, byref(count), array)
         return list(array[: count.value])
@@ -132,11 +134,13 @@ def tagged(tag: int, /, **fields: Any) -> Any:
     return type("tagged", (ctypes.Structure,), {"_fields_": layout, "__init__": initialise, "tag": tag})
 
 
+def at(value: Any) -> c_void_p:
+    """A pointer for a structure or an array to hold. It keeps the value alive."""
+    return ctypes.cast(ctypes.pointer(value), c_void_p)
+
+
 def chain(head: Any, *extensions: Any) -> Any:
     """A pointer to `head`, with the extensions linked behind it."""
     for first, second in zip((head, *extensions), extensions, strict=False):
         first.pNext = ctypes.addressof(second)
     return byref(head)
-
-
-Text = ctypes.c_char * 256

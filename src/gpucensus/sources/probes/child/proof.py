@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from ctypes import c_uint32, c_void_p, cast, pointer
+from ctypes import c_uint32, c_void_p
 
-from .library import CallError
+from .library import CallError, at
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Cleanup:
 
 def pointers(*values: Any) -> Any:
     """An array of pointers to these values, which keeps them alive."""
-    return (c_void_p * len(values))(*(cast(pointer(value), c_void_p) for value in values))
+    return (c_void_p * len(values))(*map(at, values))
 
 
 def attempt(api: Any, handle: object) -> Fields:
