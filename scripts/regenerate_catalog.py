@@ -7,16 +7,16 @@ The table is also the ledger of `type` strings: a row is never removed, and its 
 from __future__ import annotations
 
 import argparse
-import os
 import re
 from collections import defaultdict
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from gpucensus.inventory import catalog
 from gpucensus.inventory.catalog.listed import is_family, split_listed, tidy_listed_name
 from gpucensus.inventory.catalog.tables import chip_of
-from gpucensus.inventory.catalog.vendors import AMD, INTEL, NVIDIA, usual_kind, vendor_key
+from gpucensus.inventory.catalog.vendors import AMD, INTEL, NVIDIA, usual_kind, vendor_key, vendor_title
 
 TABLE = Path(catalog.__file__).with_name("products.tsv")
 
@@ -29,26 +29,30 @@ HEADER = """\
 # Devices that pci.ids lacks, or knows by another name than their maker's.
 OWN_NAMES = {
     (NVIDIA, 0x20B7): "A30",
+    (NVIDIA, 0x20FD): "AX800",
     (NVIDIA, 0x2321): "H100 NVL",
     (NVIDIA, 0x233A): "H800 NVL",
     (NVIDIA, 0x2342): "GH200",
     (NVIDIA, 0x2348): "GH200 144GB HBM3e",
+    (NVIDIA, 0x24BB): "RTX A3000 12GB Laptop GPU",
+    (NVIDIA, 0x25A7): "GeForce RTX 2050",
     (NVIDIA, 0x2941): "GB200",
+    (INTEL, 0x56AF): "Arc A760A",
     (INTEL, 0x64A0): "Arc Graphics 130V/140V",
     (INTEL, 0xE209): "Arc B580",
+    (INTEL, 0x674C): "Crescent Island",
     (0x1234, 0x1111): "Standard VGA",
-    (0x1414, 0x008E): "Basic Render Driver",
     (0x1D0F, 0x1111): "EC2 VGA",
 }
 
 # pci.ids has no classes, so names must tell GPUs from the other things that their makers sell. The first match counts.
 OTHER_FUNCTION = (
     r"Audio|Bridge|USB|\bPort\b|Root |Switch|SATA|\bIDE\b|SMBus|Co-?processor|(Memory|Host|HDMI) Controller|Hub"
-    r"|Secondary|Dummy|Gaussian|Decoder|Xenon|Xenos|Zephyr| RP "
+    r"|Secondary|Dummy|Gaussian|Decoder|Xenon|Xenos| RP "
 )
 KINDS = {
     AMD: {
-        "display": r"Rage|Mach ?64|ES1000|Radeon VE\b|Graphics Ultra",
+        "display": r"^(?!.*Radeon).*(Rage|Mach ?64)|ES1000|Radeon VE\b",
         "gpu": r"Radeon|Fire(Pro|GL|MV|Stream)|Instinct",
     },
     NVIDIA: {"accelerator": r"^NPU", "gpu": r"^(NV|G[A-Z]?|TU|AD)\d+\w*( / \S+)?( \[|$)"},
@@ -56,7 +60,7 @@ KINDS = {
     0x0014: {"display": r"Display Controller", "gpu": r"GPU"},
     0x1013: {"display": r"^GD 5"},
     0x1022: {"accelerator": r"Neural Processing"},
-    0x102B: {"display": r"G200"},
+    0x102B: {"display": r"G200(?!0)"},
     0x10EE: {"accelerator": r"Alveo"},
     0x1172: {},
     0x126F: {"display": r"^SM7\d\d\b"},
@@ -68,15 +72,15 @@ KINDS = {
     0x1D0F: {"accelerator": r"Neuron"},
     0x1D17: {"gpu": r"GPU"},
     0x5333: {"display": r"Trio ?(32|64)"},
-    **dict.fromkeys((0x0731, 0x1EC8, 0x1ED5, 0x4C54, 0x6766, 0x8510, 0x9999), {"gpu": r""}),  # noqa: RUF024
+    **{vendor: {"gpu": r""} for vendor in (0x0731, 0x1EC8, 0x1ED5, 0x4C54, 0x6766, 0x8510, 0x9999)},
 }
 USUAL_NAMES = {"display": r"VGA|Graphics|GPU", "accelerator": r""}
 
 # Products with no number in their name.
-NAMED = r"(?i)TITAN|\bVII\b|SSG|Pro Duo|Frontier|Vega M G|Steam Machine"
+NAMED = r"(?i)TITAN|Thor|\bVII\b|SSG|Pro Duo|Frontier|Vega M G|Steam Machine"
 # Bracketed remarks and board codes.
 UNRELEASED = (
-    r"(?i)Dev ?ID|Sample|\bSKU|\bINT|\bESI?\b|-ES|-CS|Generic|FPGA|PEATRANS|Device|Faber|Skinny|\bUSM\b|Adapter"
+    r"(?i)Dev ?ID|Sample|\bSKU|\bINT(\b|\d)|\bESI?\b|-ES|-CS|Generic|FPGA|PEATRANS|Device|Faber|Skinny|\bUSM\b|Adapter"
     r"|^(G[KMH]\d{3}-|GM107|EXK|NB1|[DNQ]1\d[A-Z]|AC |Polaris)"
 )
 # What tells nobody's job from another's: laptops' power limits, silicon revisions, the mining limiter.
@@ -87,8 +91,9 @@ SAME_PRODUCT = (
 )
 # Words that make a type longer and no clearer.
 FILLER = (
-    r"\b(Tesla|Instinct|Data Center GPU|Generation|Edition|Graphics|GPU)\b"
-    r"|\bGeForce (?=[GRM]T|MX)|\bRadeon (?=RX|Pro [A-Z]+ ?\d|HD|R\d|AI|Instinct|FirePro)"
+    r"\b(Tesla|Instinct|Data Center GPU|Generation|Blackwell|Edition|Graphics)\b"
+    r"|(?<!Custom )\bGPU\b|(?<=Max-Q )Workstation"
+    r"|\bGeForce (?=[GRM]T|MX)|\bRadeon (?=RX|Pro |HD|R\d|AI|Instinct|FirePro)"
 )
 
 
@@ -130,9 +135,13 @@ def chip_type(vendor: int, device: int, listed: str) -> str:
     if chip := chip_of(vendor, device):
         return chip[0]
     chip_name, product = split_listed(listed)
-    code = re.match(r"[A-Z]+\d+|[A-Z][a-z]+(?=$| [A-Z]+\b)", chip_name)
+    code = re.match(r"[A-Z]+\d+|Navi \d+|[A-Z][a-z]+(?=$| [A-Z]+\b)", chip_name)
     if code and vendor in (AMD, NVIDIA) and (product or code[0] == chip_name):
-        return slug(code[0])
+        return slug(code[0].replace(" ", ""))
+    return ids_type(vendor, device)
+
+
+def ids_type(vendor: int, device: int) -> str:
     return f"{vendor_key(vendor)}_{device:04x}"
 
 
@@ -141,21 +150,24 @@ def device_row(vendor: int, device: int, listed: str, kind: str) -> Row:
     own = OWN_NAMES.get((vendor, device))
     chip, product = split_listed(listed)
     name = tidy_listed_name(vendor, own or listed)
-    if vendor not in (AMD, INTEL, NVIDIA) or kind != "gpu":
-        type_ = product_type(listed) if kind == "gpu" and not product else None
+    source = "o" if own else "p"
+    if kind != "gpu":
+        return Row(ids_type(vendor, device), f"{kind[0]}{source}~", name, listed)
+    if vendor not in (AMD, INTEL, NVIDIA):
+        type_ = None if product else product_type(listed)
         type_ = type_ and f"{vendor_key(vendor)}_{type_.removeprefix(f'{vendor_key(vendor)}_')}"
     else:
         bare = re.search(r"(U?HD|Iris( Pro| Plus)?) Graphics [PG]?\d+", chip)  # Intel's, without brackets
         type_ = product_type(own or product or (bare[0] if bare else ""))
         if product and not own and re.search(UNRELEASED, product):
-            name = tidy_listed_name(vendor, f"{chip} ({product})")
-    flags = f"{kind[0]}{'o' if own else 'p'}{'=' if type_ else '~'}"
-    return Row(type_ or chip_type(vendor, device, listed), flags, name, listed)
+            name = f"{vendor_title(vendor)} {chip} ({product})"
+    return Row(type_ or chip_type(vendor, device, listed), f"g{source}{'=' if type_ else '~'}", name, listed)
 
 
 def either(names: list[str]) -> str:
     """Several products' names as one: "AMD Radeon 680M / 660M"."""
-    shared = len(os.path.commonprefix([name.split()[:-1] for name in names]))
+    columns = zip(*(name.split()[:-1] for name in names), strict=False)
+    shared = len(list(takewhile(lambda words: len(set(words)) == 1, columns)))
     return " / ".join([names[0], *(" ".join(name.split()[shared:]) for name in names[1:])])
 
 
@@ -168,23 +180,21 @@ def amd_rows(device: int, listed: str, general: Row | None, revisions: dict[int,
         only = next(iter(products)) if len(products) == len(names) == 1 else None
         general = Row(only or chip, "ga=" if only else "ga~", either(names), listed)
     elif general.flags.endswith("=") and len(products) > 1:  # pci.ids knows only one of them
-        general = Row(chip, "ga~", either(list(products.values())), listed)
-    rows = {key: general}
+        general = Row(chip, "ga~", either([name.removesuffix(" Graphics") for name in products.values()]), listed)
+    rows, vague = {key: general}, general.flags.endswith("~")
     for revision, names in revisions.items():
         names = [name for name in names if "Ryzen" not in name] or names
         type_ = product_type(names[0]) if len(names) == 1 else None
-        if type_ and not general.flags.endswith("="):
+        if type_ and (vague or type_ != general.type):
             rows[f"{key}:{revision:02x}"] = Row(type_, "ga=", names[0].removesuffix(" Series"))
-        elif not general.flags.endswith("=") and narrows(names):
+        elif not type_ and narrows(names) and (vague or "/" in names[0]):
             rows[f"{key}:{revision:02x}"] = Row(chip, "ga~", either(names))
     return rows
 
 
 def narrows(names: list[str]) -> bool:
     """Whether these say more than a list of every product with the id. "R9 200 Series" does not."""
-    return all(
-        re.search(r"\d", name) and not is_family(name) and not re.search(r"00\w? Series", name) for name in names
-    )
+    return all(re.search(r"\d", name) and not is_family(name) and not re.search(r"00[A-Z]?\b", name) for name in names)
 
 
 def read_pci_ids(text: str) -> dict[tuple[int, int], str]:
@@ -254,7 +264,7 @@ def main() -> None:
     lines = ("\t".join([key, *rows[key]]).rstrip("\t") + "\n" for key in sorted(rows))
     args.table.write_bytes((HEADER.format(version=version[1] if version else "undated") + "".join(lines)).encode())
     for key in sorted(rows.keys() - ledger.keys()):
-        print(f"new: {key} {rows[key].type} {rows[key].name}")
+        print(f"new: {key} {rows[key].type} {rows[key].name!a}")
 
 
 if __name__ == "__main__":

@@ -56,12 +56,12 @@ def look_up_listed(vendor_id: int, listed: str, revision: int | None = None) -> 
         same = [product for product in kin if product.name == name]
     if not kin:
         return None
-    agreed_name = _agreed(product.name for product in same)
+    agreed_name, type_ = _agreed(product.name for product in same), _agreed(product.type for product in same)
     return Product(
         name=agreed_name or name,
         name_source=(agreed_name and _agreed(product.name_source for product in same)) or "pci.ids",
-        exact=bool(agreed_name) and all(product.exact for product in same),
-        type=_agreed(product.type for product in same),
+        exact=bool(type_) and all(product.exact for product in same),
+        type=type_,
         arch=_agreed(product.arch for product in kin),
         integrated=_agreed(product.integrated for product in kin),
         kind=_agreed(product.kind for product in kin),
@@ -80,6 +80,6 @@ def _devices_with_chip(vendor_id: int, listed: str) -> set[int]:
     return devices_listed_as(vendor_id, code[0]) if code else set()
 
 
-def _agreed(values: Iterable[T]) -> T | None:
+def _agreed(values: Iterable[T | None]) -> T | None:
     distinct = set(values)
     return distinct.pop() if len(distinct) == 1 else None

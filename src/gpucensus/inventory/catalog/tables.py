@@ -8,19 +8,19 @@ from functools import cache
 
 
 @cache
-def _read(name: str) -> bytes:
-    with open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
+def _read(name: str) -> str:
+    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
         return file.read()
 
 
 def _lines(name: str, needle: str) -> Iterator[str]:
     """The lines that hold `needle`, which may begin or end with the line break."""
-    table, wanted = _read(name), needle.encode(errors="replace")
-    found = table.find(wanted)
+    table = _read(name)
+    found = table.find(needle)
     while found >= 0:
-        end = table.index(b"\n", found + 1)
-        yield table[table.rindex(b"\n", 0, found + 1) + 1 : end].decode()
-        found = table.find(wanted, end)
+        end = table.index("\n", found + 1)
+        yield table[table.rindex("\n", 0, found + 1) + 1 : end]
+        found = table.find(needle, end)
 
 
 def product_row(key: str) -> list[str] | None:
