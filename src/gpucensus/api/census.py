@@ -20,6 +20,11 @@ def snapshot(*, quick: bool = False, apis: Iterable[Api] = APIS, timeout: float 
 
     `quick` loads no vendor library and wakes no GPU; `apis` probes only some.
     """
+    return look(quick=quick, apis=apis, timeout=timeout)
+
+
+def look(*, quick: bool = False, apis: Iterable[Api] = APIS, timeout: float = TIMEOUT) -> Snapshot:
+    """The evidence that the inventory needs, and no more."""
     from gpucensus.sources.machine import read_machine
 
     asked = set(apis)
@@ -45,9 +50,6 @@ def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Snapsho
     return merge([read_saved(os.fspath(each)) for each in (path, *more)])
 
 
-_look = snapshot
-
-
 def devices(
     snapshot: Snapshot | None = None, *, kind: Kind | None = None, quick: bool = False, timeout: float = TIMEOUT
 ) -> tuple[Device, ...]:
@@ -56,7 +58,7 @@ def devices(
 
     if kind not in (None, *get_args(Kind)):
         raise InputError(f"unknown kind {kind!r}: choose from {', '.join(get_args(Kind))}")
-    found = inventory_of(snapshot or _look(quick=quick, timeout=timeout)).devices
+    found = inventory_of(snapshot or look(quick=quick, timeout=timeout)).devices
     return tuple(device for device in found if kind in (None, device.kind))
 
 

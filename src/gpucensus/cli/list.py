@@ -20,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    seen = saved_machine(args) or census.snapshot(quick=args.quick, timeout=args.timeout)
+    seen = saved_machine(args) or census.look(quick=args.quick, timeout=args.timeout)
     inventory = inventory_of(seen)
     if args.json:
         probes = [

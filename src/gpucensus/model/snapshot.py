@@ -5,6 +5,7 @@ from __future__ import annotations
 from .base import Evidence
 from .kernel import Bus, Cpu, DeviceNode, DrmNode, KfdNode, Module, NvidiaDriver
 from .probes import Api, Probe
+from .slurm import Slurm
 from .version import SCHEMA
 
 
@@ -34,6 +35,7 @@ class Snapshot(Evidence):
     environment: dict[str, str | None] = {}
     kernel_parameters: tuple[str, ...] | None = None
     probes: tuple[Probe, ...] = ()
+    slurm: Slurm | None = None
 
     def probe(self, api: Api) -> Probe | None:
         """The API's latest answer."""
