@@ -23,6 +23,7 @@ class Snapshot(Evidence):
     written_by: str | None = None  # the gpucensus version
     taken: str | None = None  # UTC, ISO 8601
     redacted: bool = False
+    recognised: tuple[str, ...] = ()  # the tools whose saved output this was read from; for people, never for rules
     host: Host = Host()
     cpu: Cpu | None = None
     bus: Bus | None = None
