@@ -1,0 +1,99 @@
+"""`gpucensus fits`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Sequence
+
+from gpucensus.api.targets import fits
+from gpucensus.model.errors import InputError
+from gpucensus.model.targets import Coverage, Fit, Target, Verdict
+
+from .options import add_from, add_json, add_timeout, saved_machine
+from .output import plain, print_json, warn
+
+_ACCEPTED = {None: ("native", "jit", "unknown"), "jit": ("native", "jit"), "native": ("native",)}
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="a program, library, object, file of GPU code, wheel or folder")
+    add("--package", metavar="NAME", help="an installed Python package, which is not imported")
+    add("--python", metavar="PATH", help="the interpreter that has the package (default: the one running gpucensus)")
+    add("--arch", action="append", default=[], help="judge for this GPU, not this machine's; repeat it for several")
+    add("--driver", metavar="VERSION", help="judge PTX for this NVIDIA driver (580.65.06) or CUDA version (13.0)")
+    add("--vendor", type=str.lower, choices=("nvidia", "amd", "intel"), help="judge only for this vendor's GPUs")
+    add("--require", type=str.lower, choices=("native", "jit"), help="fail unless each verdict is at least this")
+    add_from(parser)
+    add_timeout(parser)
+    add_json(parser)
+
+
+def run(args: Namespace) -> int:
+    if args.arch and args.saved:
+        raise InputError("--arch and --from each name the GPUs: give one of them")
+    fit = fits(
+        *args.paths,
+        snapshot=None if args.arch else saved_machine(args),
+        package=args.package,
+        python=args.python,
+        arch=args.arch,
+        driver=args.driver,
+        vendor=args.vendor,
+        timeout=args.timeout,
+    )
+    if args.json:
+        print_json(targets=fit.targets, verdicts=fit.verdicts, files=fit.files, notes=fit.notes)
+    else:
+        for line in _lines(fit):
+            print(plain(line))
+    for note in fit.notes:
+        warn(note)
+    if not fit.verdicts:
+        warn("no usable GPU was found for it, so there is no verdict; --arch names one")
+        return 1 if args.require else 0
+    return 0 if all(verdict.verdict in _ACCEPTED[args.require] for verdict in fit.verdicts) else 1
+
+
+def _lines(fit: Fit) -> Iterator[str]:
+    if with_code := [file.path for file in fit.files if file.targets]:
+        yield f"GPU code in {with_code[0] if len(with_code) == 1 else f'{len(with_code)} files'}:"
+        yield from _target_lines(fit.targets)
+    elif not any(file.unread for file in fit.files):
+        yield "No GPU code was found."
+    yield from (f"{file.path}: {file.unread}" for file in fit.files if file.unread)
+    for verdict in fit.verdicts:
+        yield ""
+        yield from _verdict_lines(verdict, name_files=len(fit.files) > 1)
+
+
+def _target_lines(targets: Sequence[Target]) -> Iterator[str]:
+    width = max(len(target.arch) for target in targets)
+    for target in sorted(targets, key=lambda target: target.kind):
+        yield f"  {target.arch:{width}}  {target.kind:6}  {_modules(target.modules)}"
+
+
+def _verdict_lines(verdict: Verdict, *, name_files: bool) -> Iterator[str]:
+    devices = f"{len(verdict.devices)} GPUs" if len(verdict.devices) > 1 else "".join(verdict.devices)
+    about = f" ({verdict.name}, {devices})" if verdict.name else ""
+    yield f"{verdict.arch or 'unknown architecture'}{about}: {verdict.verdict}"
+    short = [file for file in verdict.files if file.verdict != "native"] if name_files else []
+    for file in short:
+        yield f"  {file.path}: {file.verdict}: {file.reason} [{_coverage(file.coverage)}]"
+    if not short:
+        yield f"  reason:   {verdict.reason}"
+    if verdict.coverage.total:
+        yield f"  coverage: {_coverage(verdict.coverage)}"
+    if verdict.caveat:
+        yield f"  caveat:   {verdict.caveat}"
+    if verdict.fix:
+        yield f"  fix:      {'build with ' * verdict.fix.startswith('-')}{verdict.fix}"
+
+
+def _coverage(coverage: Coverage) -> str:
+    counts = [f"{count} {verdict}" for verdict in Coverage.__struct_fields__ if (count := getattr(coverage, verdict))]
+    return f"{', '.join(counts)}, of {_modules(coverage.total)} with kernels" if counts else "not read"
+
+
+def _modules(count: int) -> str:
+    return f"{count} module{'s' * (count != 1)}"

@@ -1,0 +1,43 @@
+"""Evidence from programs and libraries: which GPU code they hold."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from .base import Evidence
+
+CodeKind = Literal["cubin", "ptx", "lto", "amdgpu", "spirv"]
+
+
+class Code(Evidence):
+    """A module, as built for one target."""
+
+    arch: str  # sm_90a (for PTX too), gfx90a:xnack+, gfx11-generic, amdgcnspirv, spirv64
+    kind: CodeKind
+    ptx_version: tuple[int, int] | None = None
+
+
+class Modules(Evidence):
+    """A file's modules that were built alike. A module is one source file's kernels; a GPU needs one build of it."""
+
+    code: tuple[Code, ...]
+    count: int = 1
+    empty: bool = False  # they hold no kernel, like the one that nvcc's link step adds to every program
+
+
+class Binary(Evidence):
+    """A file, or rocBLAS's folder of kernel files."""
+
+    path: str  # in a wheel: the wheel's path, a slash and the member's name
+    modules: tuple[Modules, ...] = ()
+    unread: str | None = None  # why it has, or may have, GPU code that is not in `modules`
+    packaged: bool = False  # found in a folder, wheel or package, and not named itself
+
+
+class Package(Evidence):
+    """An installed Python package. Only the files with GPU code are listed."""
+
+    name: str
+    path: str
+    version: str | None = None
+    binaries: tuple[Binary, ...] = ()

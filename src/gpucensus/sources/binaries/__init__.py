@@ -1,0 +1,1 @@
+"""Which GPU code a file holds. Only headers are read: nothing is run, loaded or mapped."""

@@ -1,0 +1,101 @@
+"""The host's formats: ELF, Windows' PE, and static libraries.
+
+These few headers are read with `struct`, because importing an ELF library takes longer than reading a large file does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .spans import Corrupt, Span
+
+ELF_MAGIC = b"\x7fELF"
+ARCHIVE_MAGIC = b"!<arch>\n"
+THIN_ARCHIVE_MAGIC = b"!<thin>\n"
+
+Section = tuple[str, Span]
+
+_NO_BITS = 8
+_IN_FIRST_SECTION = 0xFFFF
+_ARCHIVE_INDEXES = (b"/", b"//", b"/SYM64/")
+
+
+class Elf:
+    def __init__(self, file: Span) -> None:
+        self._file = file
+        width, byte_order, self.abi_version = file.unpack("4xBB2xB", 0, "the ELF header")
+        if width not in (1, 2) or byte_order not in (1, 2):
+            raise Corrupt("the ELF header states no valid word size and byte order")
+        order, word = "<>"[byte_order - 1], "IQ"[width - 1]
+        self._section_layout = f"{order}II4{word}I"
+        self._least_entry_size = (40, 64)[width - 1]
+        self.machine, _, _, self._table, self.flags, self._entry_size, self._count, self._names = file.unpack(
+            f"{order}18xH4x3{word}I6x3H", 0, "the ELF header"
+        )
+
+    def sections(self, prefixes: tuple[str, ...]) -> list[Section]:
+        """Those whose names start with one of `prefixes`. A section that has no bytes in the file is an empty span."""
+        if not self._table:
+            return []
+        if self._entry_size < self._least_entry_size:
+            raise Corrupt("the ELF section headers are too short")
+        # A count or an index that outgrows the ELF header is kept in the first section header.
+        *_, large_count, large_index = self._file.unpack(self._section_layout, self._table, "the ELF section table")
+        count = self._count or large_count
+        table = self._file.part(self._table, count * self._entry_size, "the ELF section table")
+
+        def header(index: int) -> tuple[int, ...]:
+            return table.unpack(self._section_layout, index * self._entry_size, "a section header")
+
+        *_, offset, size, _ = header(large_index if self._names == _IN_FIRST_SECTION else self._names)
+        names = self._file.part(offset, size, "the table of section names")
+        found = []
+        for index in range(count):
+            name_at, kind, _, _, offset, size, _ = header(index)
+            if name_at > names.size:
+                raise Corrupt("a section's name lies outside the table of names")
+            if (name := names.string(name_at)).startswith(prefixes):
+                extent = (0, 0) if kind == _NO_BITS else (offset, size)
+                found.append((name, self._file.part(*extent, f"section {name}")))
+        return _apart(found, self._file)
+
+
+def is_pe(file: Span) -> bool:
+    head = file.peek(0, 64)
+    return head.startswith(b"MZ") and file.peek(int.from_bytes(head[60:], "little"), 4) == b"PE\0\0"
+
+
+def pe_sections(file: Span, prefixes: tuple[str, ...]) -> list[Section]:
+    """The linker cuts their names to eight characters."""
+    (start,) = file.unpack("<I", 60, "the PE header")
+    count, optional_size = file.unpack("<6xH12xH", start, "the PE header")
+    found = []
+    for index in range(count):
+        at = start + 24 + optional_size + 40 * index
+        raw_name, size, padded_size, offset = file.unpack("<8sI4xII", at, "the PE section table")
+        if (name := raw_name.rstrip(b"\0").decode(errors="replace")).startswith(prefixes):
+            found.append((name, file.part(offset, min(size, padded_size), f"section {name}")))
+    return _apart(found, file)
+
+
+def archive_members(file: Span) -> Iterator[Span]:
+    offset = len(ARCHIVE_MAGIC)
+    while offset < file.size:
+        name, size, end = file.unpack("16s32x10s2s", offset, "a member's header")
+        if end != b"`\n" or not size.strip().isdigit():
+            raise Corrupt(f"the archive has no member header at byte {offset}")
+        member = file.part(offset + 60, int(size), "a member of the archive")
+        offset += 60 + member.size + member.size % 2
+        name = name.rstrip()
+        if name.startswith(b"#1/") and name[3:].isdigit():  # BSD's ar puts a long name before the data
+            skipped = min(int(name[3:]), member.size)
+            yield member.part(skipped, member.size - skipped, member.what)
+        elif name not in _ARCHIVE_INDEXES:
+            yield member
+
+
+def _apart(sections: list[Section], file: Span) -> list[Section]:
+    """Sections that shared their bytes would make a small file take long to read."""
+    if sum(span.size for _, span in sections) > file.size:
+        raise Corrupt("its sections overlap")
+    return sections

@@ -1,0 +1,49 @@
+"""Reading the start of compressed data, without inflating the rest."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Literal
+
+from .spans import Corrupt, Span
+
+_CHUNK = 1 << 14
+_LARGEST_WINDOW_LOG = 31  # clang widens zstd's window to span a bundle's near-identical code objects
+
+
+class Inflation:
+    def __init__(self, packed: Span, method: Literal["zlib", "zstd"]) -> None:
+        self._packed = packed
+        self._offset = 0
+        self._decoder: Any
+        self._error: type[Exception]
+        if method == "zlib":
+            import zlib
+
+            self._decoder, self._error = zlib.decompressobj(), zlib.error
+        else:
+            if sys.version_info >= (3, 14):
+                from compression import zstd
+            else:
+                from backports import zstd
+            options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _LARGEST_WINDOW_LOG}
+            self._decoder, self._error = zstd.ZstdDecompressor(options=options), zstd.ZstdError
+
+    def take(self, length: int) -> bytes:
+        """The next `length` bytes, or as many as there are."""
+        taken = b""
+        while len(taken) < length and not self._decoder.eof:
+            # zlib hands back the input that it did not use, whereas zstd keeps it.
+            pending = getattr(self._decoder, "unconsumed_tail", b"")
+            starved = not pending and getattr(self._decoder, "needs_input", True)
+            if starved:
+                pending = self._packed.peek(self._offset, _CHUNK)
+                self._offset += len(pending)
+            try:
+                more = self._decoder.decompress(pending, length - len(taken))
+            except self._error:
+                raise Corrupt(f"{self._packed.what} cannot be decompressed") from None
+            if starved and not pending and not more:
+                break
+            taken += more
+        return taken

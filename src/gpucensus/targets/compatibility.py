@@ -1,0 +1,38 @@
+"""Whether one module, built for some targets, runs on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from gpucensus.model.binaries import Code
+from gpucensus.model.targets import Gpu, Judgement
+
+from . import amd, intel, nvidia
+from .names import VENDORS, parse_code, vendor_of
+
+_RULES = {"nvidia": nvidia.judge, "amd": amd.judge}
+_FLAGS = {"nvidia": nvidia.build_flag, "amd": amd.build_flag, "intel": intel.build_flag}
+
+
+def judge_code(code: Sequence[Code], gpu: Gpu) -> Judgement:
+    if not code:
+        return Judgement("unknown", "it holds no GPU code that gpucensus can find")
+    if gpu.vendor not in VENDORS:
+        return Judgement("unknown", "gpucensus has no rules for this vendor's GPUs")
+    flag = _FLAGS[gpu.vendor](gpu.arch) if gpu.arch else None
+    own = [c for c in code if vendor_of(c) == gpu.vendor]
+    if not own:
+        vendors = " and ".join(sorted({VENDORS[vendor_of(c)] for c in code}))
+        if any(c.arch == "spirv64" for c in code):
+            return Judgement("unknown", "its SPIR-V runs only through a runtime that compiles it for this GPU")
+        return Judgement("none", f"it has code only for {vendors} GPUs", flag)
+    if gpu.vendor == "intel":  # SPIR-V is the only code for its GPUs that is read
+        return Judgement("jit", "the driver compiles its SPIR-V", flag)
+    if gpu.arch is None:
+        return Judgement("unknown", "this GPU's architecture is not known")
+    return _RULES[gpu.vendor](own, gpu.arch, gpu)
+
+
+def judge_names(names: Iterable[str], gpu: Gpu) -> Judgement:
+    """For a list of targets such as PyTorch's (`sm_90`, `compute_90`, `9.0+PTX`) or rocBLAS's (`gfx90a-xnack-`)."""
+    return judge_code([code for name in names for code in parse_code(name)], gpu)

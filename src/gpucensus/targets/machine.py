@@ -1,0 +1,148 @@
+"""A machine's GPUs as a program will meet them: after masks, overrides and the variables that steer the driver."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from gpucensus.inventory.catalog.archs import gfx_from_target_version
+from gpucensus.model.binaries import Binary
+from gpucensus.model.devices import Device
+from gpucensus.model.snapshot import Snapshot
+from gpucensus.model.targets import Arch, Archs, Fit, Gpu
+
+from . import amd, nvidia
+from .names import natural_order
+
+_OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+_OUT_OF_REACH = {"masked": "is hidden by", "denied": "may not be opened:"}
+_MODE_VARIABLES = {"sramecc": "HSA_ENABLE_SRAMECC", "xnack": "HSA_XNACK"}
+
+
+def is_settled(device: Device) -> bool:
+    """Whether its architecture is known, and also whether a mask hides it."""
+    masked_perhaps = device.access is None and "access" in device.sources  # only a mask leaves its name with no value
+    return device.arch is not None and not masked_perhaps
+
+
+def gpu_of(device: Device, snapshot: Snapshot) -> Gpu:
+    """`device` is a card or a partition."""
+    if device.vendor == "amd":
+        override = _override(device, snapshot)
+        arch = (override and _overriding_arch(override[1])) or device.arch
+        return Gpu(arch, "amd", _modes(device, arch, snapshot), device=device.id, name=device.name)
+    if device.vendor != "nvidia":
+        return Gpu(device.arch, device.vendor, device=device.id, name=device.name)
+    # The library compiles PTX, and a forward-compatibility library is newer than the kernel's module.
+    cuda = snapshot.probe("cuda")
+    driver = (cuda and cuda.version) or device.driver_version or (snapshot.nvidia and snapshot.nvidia.version)
+    forced, disabled = (snapshot.environment.get(f"CUDA_{verb}_PTX_JIT") == "1" for verb in ("FORCE", "DISABLE"))
+    return Gpu(
+        device.arch,
+        "nvidia",
+        driver=driver or None,
+        jit="forced" if forced else "disabled" if disabled else None,
+        device=device.id,
+        name=device.name,
+    )
+
+
+def archs_of(devices: Sequence[Device], snapshot: Snapshot, *, features: bool, ignore_masks: bool) -> Archs:
+    """Each target once: by vendor, the oldest first."""
+    chosen = [(device, gpu_of(device, snapshot)) for device in devices if ignore_masks or _is_usable(device)]
+    notes = _override_notes([device for device, _ in chosen], snapshot)
+    notes += [f"the architecture of {_title(device)} is not known" for device, gpu in chosen if not gpu.arch]
+    if not chosen:
+        notes += [f"{note}; --all takes it in" for note in _out_of_reach_notes(devices)]
+    unknown_modes = {(gpu.arch, mode) for _, gpu in chosen for mode in unknown_modes_of(gpu) if features}
+    notes += [f"the {mode} mode of {arch} is not known, so it is left open" for arch, mode in sorted(unknown_modes)]
+
+    members: dict[tuple[str, str], list[Device]] = {}
+    for device, gpu in chosen:
+        if gpu.arch and gpu.vendor:
+            # Compilers refuse a list that states a mode for a processor and also leaves it open.
+            modes = [mode for mode in gpu.features if (gpu.arch, mode[:-1]) not in unknown_modes]
+            arch = ":".join([nvidia.with_suffix(gpu.arch), *modes]) if features else gpu.arch
+            members.setdefault((gpu.vendor, arch), []).append(device)
+    archs = [
+        Arch(
+            arch,
+            vendor,
+            tuple(device.id for device in group),
+            inferred=all(device.sources.get("arch", "").startswith("inferred") for device in group),
+            integrated=all(device.memory_shared for device in group),
+        )
+        for (vendor, arch), group in members.items()
+    ]
+    archs.sort(key=lambda found: (found.vendor, natural_order(found.arch)))
+    arch_of = {device: found.arch for found in archs for device in found.devices}
+    return Archs(tuple(archs), tuple(arch_of[device.id] for device in devices if device.id in arch_of), tuple(notes))
+
+
+def fit_machine(binaries: Sequence[Binary], devices: Sequence[Device], snapshot: Snapshot, driver: str | None) -> Fit:
+    """`driver` replaces the version of NVIDIA's."""
+    from .verdicts import fit
+
+    usable = [device for device in devices if _is_usable(device)]
+    gpus = [gpu_of(device, snapshot) for device in usable]
+    notes = _override_notes(usable, snapshot) if usable else _out_of_reach_notes(devices)
+    return fit(binaries, [replace(gpu, driver=driver or gpu.driver) for gpu in gpus], tuple(notes))
+
+
+def unknown_modes_of(gpu: Gpu) -> list[str]:
+    known = {mode[:-1] for mode in gpu.features}
+    return [mode for mode in amd.features_of(gpu.arch or "") if mode not in known]
+
+
+def _is_usable(device: Device) -> bool:
+    return device.access not in _OUT_OF_REACH
+
+
+def _out_of_reach_notes(devices: Iterable[Device]) -> list[str]:
+    return [
+        f"{_title(device)} {_OUT_OF_REACH[device.access]} {device.sources.get('access', 'its settings')}"
+        for device in devices
+        if device.access in _OUT_OF_REACH
+    ]
+
+
+def _override_notes(devices: Iterable[Device], snapshot: Snapshot) -> list[str]:
+    notes = {}
+    for device in devices:
+        if device.vendor == "amd" and (override := _override(device, snapshot)):
+            name, value = override
+            if arch := _overriding_arch(value):
+                notes[f"{name}={value} makes ROCm take {device.arch or device.name} for {arch}"] = True
+            else:
+                notes[f"{name}={value!r} is not three numbers such as 10.3.0, so ROCm will not start"] = True
+    return list(notes)
+
+
+def _override(device: Device, snapshot: Snapshot) -> tuple[str, str] | None:
+    """The variable for one node beats the one for all. Its number skips the nodes that this process may not open."""
+    names = [_OVERRIDE]
+    if device.kfd_node is not None:
+        skipped = sum(node.denied for node in snapshot.kfd or () if node.number < device.kfd_node)
+        names.insert(0, f"{_OVERRIDE}_{device.kfd_node - skipped}")
+    return next(((name, value) for name in names if (value := snapshot.environment.get(name)) is not None), None)
+
+
+def _overriding_arch(value: str) -> str | None:
+    match = re.fullmatch(r"\s*0*(\d{1,2})\.0*(\d{1,2})\.0*(\d{1,2})", value)
+    return gfx_from_target_version(int(match[1]) * 10000 + int(match[2]) * 100 + int(match[3])) if match else None
+
+
+def _modes(device: Device, arch: str | None, snapshot: Snapshot) -> tuple[str, ...]:
+    """What the runtime reported, else what a variable asks for, else what the kernel's files say."""
+    known = {mode[:-1]: mode[-1] for mode in device.features}
+    if not (device.view("hsa") or device.view("hip")):
+        for feature, variable in _MODE_VARIABLES.items():
+            if sign := {"0": "-", "1": "+"}.get(snapshot.environment.get(variable) or ""):
+                known[feature] = sign
+    return tuple(feature + known[feature] for feature in amd.features_of(arch or "") if feature in known)
+
+
+def _title(device: Device) -> str:
+    return f"{device.name} ({device.id})"
