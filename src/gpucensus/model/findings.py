@@ -20,3 +20,19 @@ class Finding(Answer):
     evidence: tuple[str, ...] = ()
     fix: tuple[str, ...] = ()  # lines to paste into a shell; advice is a `#` comment
     confirmed: bool = False  # an experiment showed that the fix works
+
+
+class Diagnosis(Answer):
+    """True when no finding is an error."""
+
+    findings: tuple[Finding, ...] = ()  # the most important first
+    candidates: tuple[str, ...] = ()  # ids of causes that the evidence allows but does not settle
+    next_step: str | None = None  # the command whose output would settle them
+
+    def __bool__(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)
+
+    @property
+    def cause(self) -> Finding | None:
+        """The first error or warning."""
+        return next((finding for finding in self.findings if finding.severity != "note"), None)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from .base import Evidence
+from .experiments import Experiment
 from .kernel import Bus, Cpu, DeviceNode, DrmNode, KfdNode, Module, NvidiaDriver
+from .messages import Message
 from .probes import Api, Probe
 from .slurm import Slurm
+from .system import Program, System
 from .version import SCHEMA
 
 
@@ -37,6 +40,10 @@ class Snapshot(Evidence):
     kernel_parameters: tuple[str, ...] | None = None
     probes: tuple[Probe, ...] = ()
     slurm: Slurm | None = None
+    system: System = System()
+    messages: tuple[Message, ...] = ()  # in the log's order
+    programs: tuple[Program, ...] = ()
+    experiments: tuple[Experiment, ...] = ()
 
     def probe(self, api: Api) -> Probe | None:
         """The API's latest answer."""

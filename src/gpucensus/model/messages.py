@@ -1,0 +1,72 @@
+"""Evidence from logs: what a kernel, driver, loader or runtime said. A kind names the event, never its cause."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from .base import Evidence
+
+MessageKind = Literal[
+    # The bus
+    "bar-not-assigned",  # the PCI core's attempt, which it may repeat with success
+    "bar-assigned",
+    "bar-invalid",  # a driver gave up over it
+    "small-bar",
+    "off-the-bus",
+    "handle-lost",  # nvidia-smi cannot reach one GPU
+    "xid",
+    "suspend",
+    # Kernel modules
+    "module-not-found",
+    "module-key-rejected",
+    "module-unsigned",  # and loaded all the same
+    "module-denied",  # by a blacklist or an alias
+    "module-build-failed",
+    "headers-missing",
+    "driver-loaded",
+    "driver-absent",  # a tool's word for it
+    "probe-failed",
+    "probe-not-called",
+    "held-by",  # `module` has the card
+    "no-card-found",
+    "adapter-init-failed",
+    "open-module-required",
+    "api-mismatch",
+    "force-probe-required",
+    "firmware-not-found",
+    "gpu-init-failed",
+    "atomics-rejected",
+    "kfd-unsupported",
+    "kfd-added",
+    "radeon-has-card",
+    # Services and tools
+    "library-version",  # of NVML
+    "no-devices",  # nvidia-smi's answer
+    "no-mig-devices",
+    "fabric-manager-mismatch",
+    "fabric-manager-idle",
+    "fabric-manager-failed",
+    "no-gpu-runtime",  # a container engine has no way to pass a GPU
+    # Libraries and programs
+    "library-not-loaded",
+    "ids-file-missing",
+    "no-code-for-gpu",
+    "invalid-isa",
+    "memory-fault",
+    "built-without-gpu",
+    "platforms-crashed",
+]
+
+
+class Message(Evidence):
+    kind: MessageKind
+    line: str  # as it stood, less the log's prefix
+    pci: str | None = None
+    device_id: int | None = None
+    module: str | None = None
+    code: int | None = None  # an Xid, an errno, a BAR's number or a KFD node's
+    path: str | None = None  # a file that it names
+    version: str | None = None  # of the library, service or kernel that it speaks of
+    driver_version: str | None = None
+    arch: str | None = None
+    earlier_boot: bool = False  # the log shows a later start of the kernel
