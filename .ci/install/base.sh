@@ -1,1 +1,1 @@
-apt-get install -y -qq --no-install-recommends gcc g++ libc6-dev pciutils hwloc-nox util-linux
+apt-get install -y -qq --no-install-recommends gcc g++ libc6-dev pciutils hwloc-nox util-linux strace

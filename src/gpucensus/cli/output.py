@@ -38,7 +38,11 @@ def console() -> Console:
     """Strings stay text here: style them with `rich.text.Text`."""
     from rich.console import Console
 
-    return Console(markup=False, emoji=False, highlight=False)
+    class Output(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError  # rich would exit 1, which has a meaning here
+
+    return Output(markup=False, emoji=False, highlight=False)
 
 
 def print_table(out: Console, table: Table) -> None:

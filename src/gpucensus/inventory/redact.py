@@ -23,7 +23,7 @@ _TECHNICAL_FIELDS = ("address", "pci", "arch", "driver", "name", "listed_name", 
 _EVERYBODYS = frozenset(
     """
     root nvidia amd intel cuda rocm gpu video render ubuntu debian linux docker slurm user localhost lib usr opt etc
-    dev home compat stubs wsl all none void
+    dev dri kfd home compat stubs wsl all none void
     """.split()
 )
 _UUID = r"(?:GPU|MIG)-[0-9a-f][0-9a-f-]*|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"

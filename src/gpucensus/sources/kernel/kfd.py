@@ -18,7 +18,7 @@ def read_kfd(root: Root, *, live: bool) -> tuple[KfdNode, ...] | None:
     topology = next((path for path in _TOPOLOGIES if root.names(path) is not None), None)
     if topology is None:
         return () if live and root.names("/sys/class") else None
-    linked: set[tuple[int, int]] = set()
+    linked: set[tuple[str, int]] = set()
     return tuple(_node(root, f"{topology}/{number}", number, linked) for number in root.numbered(topology))
 
 
@@ -27,24 +27,23 @@ def _properties(root: Root, folder: str) -> dict[str, int]:
     return {key: number for key, text in fields.items() if (number := to_number(text)) is not None}
 
 
-def _node(root: Root, folder: str, number: int, linked: set[tuple[int, int]]) -> KfdNode:
+def _node(root: Root, folder: str, number: int, linked: set[tuple[str, int]]) -> KfdNode:
     facts = _properties(root, folder)
     if "simd_count" not in facts and not facts.get("gfx_target_version"):
         return KfdNode(number, denied=root.forbidden(f"{folder}/properties"))
     if facts.get("simd_count") == 0:
         return KfdNode(number, gpu=False, cpu_cores=facts.get("cpu_cores_count") or None)
 
-    location = facts.get("location_id", 0) & 0xFFFF
+    domain, location = facts.get("domain", 0), facts.get("location_id", 0) & 0xFFFF
+    address = format_address(domain, location >> 8, location >> 3 & 31, location & 7)
     # A card's partitions have the same links, and 64 partitions have 4,032 files of them.
-    card = (location >> 3, facts.get("unique_id") or number)
+    card = (address[:-1], facts.get("unique_id") or number)
     peers = None if card in linked else _xgmi_peers(root, folder)
     linked.add(card)
     return KfdNode(
         number,
         gpu=True,
-        pci=format_address(facts.get("domain", 0), location >> 8, location >> 3 & 31, location & 7)
-        if location
-        else None,
+        pci=address if "location_id" in facts and (domain or location) else None,
         vendor_id=facts.get("vendor_id") or None,
         device_id=facts.get("device_id") or None,
         target_version=facts.get("gfx_target_version") or None,

@@ -1,0 +1,139 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gpucensus
+from gpucensus.model.cpulist import format_cpus, parse_cpus
+from gpucensus.model.kernel import Bar, PcieLink
+from gpucensus.sources import machine as reading
+from gpucensus.sources.roots import Folder
+from tests.machines import Machine
+
+ADDRESS = "0000:0c:00.0"
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)
+
+
+def function(machine):
+    (only,) = gpucensus.load(machine.root).bus.functions
+    return only
+
+
+def test_a_functions_files(machine):
+    machine.amd(
+        ADDRESS,
+        numa_node=1,
+        local_cpulist="16-31,48-63",
+        current_link_speed="2.5 GT/s PCIe",
+        current_link_width=8,
+        max_link_speed="16.0 GT/s PCIe",
+        max_link_width=16,
+        resource="0x4000 0x7fff 0x14220c\n0x0 0x0 0x0\n0xe000 0xe0ff 0x40101",
+    )
+    found = function(machine)
+    assert (found.numa_node, found.local_cpus, found.driver, found.bound) == (1, "16-31,48-63", "amdgpu", True)
+    assert (found.link, found.bars) == (PcieLink(2.5, 8, 16.0, 16), (Bar(0, 0x4000, 0x4000),))
+
+
+@pytest.mark.parametrize("kept", ["uevent", "modalias"])
+def test_ids_come_from_elsewhere_when_their_files_are_absent(machine, kept):
+    folder = machine.pci(ADDRESS, 0x1002, 0x731F, modalias="pci:v00001002d0000731Fsv00001682sd00005701bc03sc00i00")
+    for file in folder.iterdir():
+        if file.name != kept:
+            file.unlink()
+    found = function(machine)
+    assert (found.vendor_id, found.device_id, found.pci_class, found.revision) == (0x1002, 0x731F, 0x0300, None)
+
+
+def test_unbound_is_told_from_not_captured(machine):
+    machine.pci(ADDRESS, 0x10DE, 0x2330)
+    assert function(machine).bound is None
+    machine.pci("0000:00:1f.0", 0x8086, 0x1234, 0x010601, driver="ahci")
+    assert function(machine).bound is False
+
+
+def test_a_copy_of_cards_alone_proves_no_absence(machine):
+    machine.amd(ADDRESS)
+    assert gpucensus.load(machine.root).bus.complete
+    (machine.root / "sys/bus/pci/devices/0000:00:00.0").unlink()
+    assert not gpucensus.load(machine.root).bus.complete
+
+
+def test_a_copy_with_only_drm_still_shows_its_card(machine):
+    machine.amd(ADDRESS, gfx=None)
+    shutil.rmtree(machine.root / "sys/bus/pci/devices")
+    assert function(machine).address == ADDRESS
+
+
+@pytest.mark.parametrize("junk", [b"", b"\xff\xfe\x00\x01", b"-7\n", b"9" * 5000, b"\x1b[31m\n", None])
+def test_one_garbled_file_loses_only_its_own_value(machine, junk):
+    machine.cpu(cores=1).amd(ADDRESS, unique_id=5, local_cpulist="0-1", current_link_width=16, resource="1 2 3")
+    machine.nvidia("0000:17:00.0", mig=[(1, 0)])
+    for file in [path for path in machine.root.rglob("*") if path.is_file() and not path.is_symlink()]:
+        original = file.read_bytes()
+        file.unlink()
+        os.mkfifo(file) if junk is None else file.write_bytes(junk)
+        gpus = gpucensus.devices(gpucensus.load(machine.root), kind="gpu")
+        assert [(gpu.pci, gpu.pci_id) for gpu in gpus] == [(ADDRESS, "1002:740f"), ("0000:17:00.0", "10de:2330")], file
+        assert all(gpu.name and gpu.name.isprintable() for gpu in gpus), file
+        file.unlink()
+        file.write_bytes(original)
+
+
+def test_nvidias_question_marks_are_unknown(machine):
+    machine.nvidia(ADDRESS, uuid="GPU-????????-????-????-????-????????????")
+    driver = gpucensus.load(machine.root).nvidia
+    assert (driver.version, driver.open_module, driver.gpus[0].uuid, driver.gpus[0].minor) == (
+        "580.65.06",
+        False,
+        None,
+        0,
+    )
+
+
+def test_a_driver_that_hangs_its_readers_is_left_behind(machine):
+    import threading
+
+    release = threading.Event()
+
+    class Hanging(Folder):
+        def data(self, path, *args):
+            if path.endswith("/information"):
+                release.wait()
+            return super().data(path, *args)
+
+    machine.nvidia(ADDRESS)
+    driver = reading._read_live_nvidia(Hanging(str(machine.root)), None, timeout=0.1)
+    release.set()
+    assert (driver.stuck, [gpu.pci for gpu in driver.gpus], driver.version) == (True, [ADDRESS], "580.65.06")
+
+
+@pytest.mark.parametrize("topology", [True, False])
+def test_sockets_and_cores(machine, topology):
+    machine.cpu(sockets=2, cores=3, threads=2)
+    if not topology:
+        shutil.rmtree(machine.root / "sys/devices/system")
+    cpu = gpucensus.load(machine.root).cpu
+    assert [(core.socket, core.cpus) for core in cpu.cores] == [(n // 3, (n, n + 6)) for n in range(6)]
+    assert (cpu.threads, cpu.vendor, cpu.memory) == (12, "intel", 64 << 30)
+
+
+def test_only_gpu_kernel_parameters_are_kept(machine):
+    machine.write("proc", cmdline="root=UUID=1 ip=192.0.2.1 nomodeset nvidia-drm.modeset=1 token=x pci=realloc -- xe.a")
+    assert gpucensus.load(machine.root).kernel_parameters == ("nomodeset", "nvidia-drm.modeset=1", "pci=realloc")
+
+
+@given(st.sets(st.integers(0, 300), min_size=1))
+def test_cpu_lists_round_trip(cpus):
+    assert parse_cpus(format_cpus(cpus)) == tuple(sorted(cpus))
+
+
+@pytest.mark.parametrize("text", ["", "a", "3-1", "1-2-3", "0-99999999999", "²"])
+def test_bad_cpu_lists(text):
+    assert parse_cpus(text) is None
