@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gpucensus.inventory.catalog.archs import _INTEL_RELEASES
 from gpucensus.inventory.catalog.vendors import _VENDORS
@@ -26,6 +26,10 @@ API_VENDORS: dict[Api, str] = {
 }
 
 
+#: Given a unit and its card: why it cannot be used, and whether that is only for want of evidence.
+Veto = Callable[[Device, Device], tuple[str, bool] | None]
+
+
 def validate(filters: Filters) -> None:
     """Refuses the misspellings that only the tables can tell from a machine without such a device."""
     keys = [key for key, _, _ in _VENDORS.values()]
@@ -40,7 +44,9 @@ def _is_pci_vendor(text: str) -> bool:
     return re.fullmatch(r"[0-9a-f]{4,5}", text) is not None
 
 
-def match(snapshot: Snapshot, inventory: Inventory, filters: Filters, *, any_access: bool = False) -> Matches:
+def match(
+    snapshot: Snapshot, inventory: Inventory, filters: Filters, *, any_access: bool = False, veto: Veto | None = None
+) -> Matches:
     """Every unit that passes the filters. `count` only decides whether they are enough, and `fallback` is not applied.
 
     Masked and denied devices are removed too, unless `any_access`. An API that was not asked is taken to see every
@@ -57,6 +63,8 @@ def match(snapshot: Snapshot, inventory: Inventory, filters: Filters, *, any_acc
                 objection: _Objection | None = "device", "it is not the one named", False
             else:
                 objection = next(_objections(unit, card, filters, snapshot, any_access), None)
+            if not objection and veto and (vetoed := veto(unit, card)):
+                objection = "access", *vetoed
             if objection:
                 removed.append(Removal(unit.id, unit.name, *objection))
             else:
@@ -130,7 +138,7 @@ def _objections(
     if filters.name:
         names = unit.name, unit.type, card.name, *(view.name for view in unit.views)
         if not any(filters.name.lower() in name.lower() for name in names if name):
-            yield "name", f"{filters.name!r} is not in its name", False
+            yield "name", f"{filters.name!r} is not in its name", unit.partition == "mig" and not unit.profile
     if not any_access and unit.access in ("masked", "denied"):
         cause = unit.sources.get("access")
         if unit.access == "masked":
@@ -145,7 +153,9 @@ def _objections(
         elif unit.memory < filters.min_memory:
             yield "min_memory", f"it has {unit.memory >> 20} MiB, not {-(-filters.min_memory >> 20)}", False
     views = unit.views if unit is card else unit.views + card.views
-    if filters.api:
+    # CUDA lists only one of the MIG instances that it could use.
+    cuda = snapshot.probe("cuda") if filters.api == "cuda" and unit.partition == "mig" else None
+    if filters.api and not (cuda and cuda.devices):
         yield from _api_objections(card, views, filters.api, snapshot)
     if filters.platform:
         platforms = [_platform(view, snapshot) for view in views if view.api == "opencl"]

@@ -36,6 +36,13 @@ def stages(inventory: Inventory, environment: Environment, vendor: str, *, openc
     return _ze_stages(inventory, environment) if vendor == "intel" else []
 
 
+def native_units(inventory: Inventory, vendor: str) -> list[Device]:
+    """All that the vendor's own runtime could offer, with no mask set."""
+    if vendor == "amd":
+        return rocr_units(inventory)
+    return [unit for card in _cards(inventory, vendor) for unit in card.units]
+
+
 def cuda_cards(inventory: Inventory) -> list[Device]:
     """In PCI order."""
     return _cards(inventory, "nvidia")
@@ -82,9 +89,15 @@ def ze_is_flat(cards: Sequence[Device], environment: Environment) -> bool:
 
 def _cards(inventory: Inventory, vendor: str) -> list[Device]:
     """A runtime does not count a card that it cannot open, or that another driver holds."""
-    cards = [card for card in inventory.gpus if card.vendor == vendor and card.access != "denied"]
-    driven = [card for card in cards if card.driver in _DRIVERS[vendor] or card.view(MAIN_APIS[vendor])]
-    return driven or [card for card in cards if card.driver is None]  # saved text may name no driver at all
+    return [card for card in inventory.gpus if card.vendor == vendor and card.access != "denied" and _is_driven(card)]
+
+
+def _is_driven(card: Device) -> bool:
+    if card.driver in _DRIVERS[card.vendor or ""]:
+        return True
+    apis = {view.api for device in (card, *card.partitions) for view in device.views}
+    # WSL, Jetson and saved text name another driver or none.
+    return bool(apis - {"opencl", "vulkan"}) or (card.driver is None and bool(card.uuid or card.kfd_node is not None))
 
 
 def _stage(

@@ -1,0 +1,116 @@
+"""Choosing devices, and working out what pins a program to them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from msgspec.structs import replace
+
+from gpucensus.model.errors import InputError
+from gpucensus.model.filters import FilterArguments, Filters
+from gpucensus.model.limits import TIMEOUT
+from gpucensus.model.probes import APIS, Api, ApiDevice, Platform, Probe, ProbeRequest
+from gpucensus.model.selection import Selection
+from gpucensus.model.snapshot import Snapshot
+from gpucensus.selection.choosing import apis_to_ask, unrepeated, usable
+from gpucensus.selection.filters import validate
+from gpucensus.selection.plan import Options, opencl_drivers, plan
+from gpucensus.selection.ranks import Rank, Share, local_rank
+from gpucensus.sources import icd
+
+from . import census
+from .icd_folder import loader_variables
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def select(
+    snapshot: Snapshot | None = None,
+    *,
+    ids: Literal["uuid", "index"] = "uuid",
+    bind: bool = False,
+    per_rank: bool = False,
+    timeout: float = TIMEOUT,
+    **filters: Unpack[FilterArguments],
+) -> Selection:
+    """Chooses among the devices that this process may use. The result is falsy when none matches.
+
+    This process is not changed: pass `.environ()` to a child, or call `.apply()`. `ids="index"` writes indices for
+    programs that parse the masks themselves, `bind` keeps to the GPUs' local CPUs, and `per_rank` gives each local
+    rank of a parallel job its own device.
+    """
+    return select_by(Filters.of(**filters), snapshot, ids=ids, bind=bind, per_rank=per_rank, timeout=timeout)
+
+
+def select_by(
+    filters: Filters, saved: Snapshot | None, *, ids: str, bind: bool, per_rank: bool, timeout: float
+) -> Selection:
+    validate(filters)
+    if ids not in ("uuid", "index"):
+        raise InputError(f"ids must be uuid or index, not {ids!r}")
+    seen = saved or census.look(quick=True, timeout=timeout)
+    options = Options(ids == "index", bind, local_rank(seen.environment) if per_rank else None)
+    installed = [] if saved else _installed_drivers(seen)
+    inventory, matches = usable(seen, filters)
+    if not saved and (apis := apis_to_ask(seen, inventory, matches, filters)):
+        seen = replace(seen, probes=_probe(seen, apis, installed if filters.platform else [], timeout))
+        inventory, matches = usable(seen, filters)
+
+    selection = plan(seen, inventory, matches, filters, options, None if saved else _claim)
+    if not selection:
+        return selection
+    selection, libraries = opencl_drivers(selection, seen, inventory, filters, installed)
+    return selection if libraries is None else _with_folder(selection, libraries, required=bool(filters.platform))
+
+
+def _installed_drivers(seen: Snapshot) -> list[str]:
+    manifests = icd.configured(os.environ)
+    if (conda := seen.environment.get("CONDA_PREFIX")) and not seen.environment.get("OCL_ICD_VENDORS"):
+        manifests += icd.read_folder(conda + icd.SYSTEM_FOLDER) or ()  # its loader looks there, until we redirect it
+    return list(dict.fromkeys(manifest.meant for manifest in manifests if manifest.meant))
+
+
+def _probe(seen: Snapshot, apis: set[Api], drivers: Sequence[str], timeout: float) -> tuple[Probe, ...]:
+    """Each of OpenCL's `drivers` is asked alone: that tells whose a platform is, and a broken one spoils no other."""
+    from gpucensus.sources.probes import run_probes
+
+    changes = unrepeated(seen.environment)
+    whole = [ProbeRequest(api, changes) for api in APIS if api in apis and not (drivers and api == "opencl")]
+    alone = [ProbeRequest("opencl", {**changes, **loader_variables([driver])}) for driver in drivers]
+    answers = run_probes(whole + alone, timeout)
+    return (*answers[: len(whole)], _together(drivers, answers[len(whole) :])) if drivers else answers
+
+
+def _together(drivers: Sequence[str], answers: Sequence[Probe]) -> Probe:
+    platforms: list[Platform] = []
+    devices: list[ApiDevice] = []
+    for driver, answer in zip(drivers, answers, strict=True):
+        if answer.status == "ok":
+            devices += (replace(device, platform=len(platforms) + (device.platform or 0)) for device in answer.devices)
+            platforms += (replace(platform, library=driver) for platform in answer.platforms)
+    return Probe("opencl", "ok", platforms=tuple(platforms), devices=tuple(devices)) if platforms else answers[0]
+
+
+def _claim(shares: Sequence[Share], rank: Rank) -> int:
+    from .rank_ledger import claim
+
+    try:
+        return claim(shares, rank)
+    except OSError:  # the other ranks cannot write there either
+        return rank.number % len(shares)
+
+
+def _with_folder(selection: Selection, libraries: Sequence[str], *, required: bool) -> Selection:
+    if os.name != "posix":
+        why = "the loader reads the registry"
+    else:
+        try:
+            return replace(selection, environment={**selection.environment, **loader_variables(libraries)})
+        except OSError as error:
+            why = f"{error.filename or 'the runtime directory'}: {error.strerror}"
+            if required:
+                raise InputError(f"the OpenCL platforms cannot be chosen: {why}") from None
+    return replace(selection, notes=(*selection.notes, f"the OpenCL platforms keep the loader's order: {why}"))

@@ -1,0 +1,118 @@
+"""The devices that a program started from here may be given, and the probes that it takes to know them."""
+
+from __future__ import annotations
+
+import re
+
+from msgspec.structs import replace
+
+from gpucensus.model.devices import Device, Inventory
+from gpucensus.model.filters import Filters
+from gpucensus.model.probes import Api
+from gpucensus.model.selection import Matches
+from gpucensus.model.snapshot import Snapshot
+
+from .access import hidden_by, marked
+from .filters import match
+from .masks import MASKS, inventory_of
+from .runtimes import MAIN_APIS, Environment, native_units, stages
+
+_WSL_ADAPTER = 0x1414  # Microsoft's PCI vendor id
+
+
+def unrepeated(environment: Environment) -> dict[str, str | None]:
+    """The changes that undo a list which AMD's second mask merely repeats from its first.
+
+    Slurm writes one list into every mask unless told the vendor. It means those GPUs, though HIP would filter twice.
+    """
+    first = environment.get("ROCR_VISIBLE_DEVICES")
+    if not first:
+        return {}
+    every = ",".join(map(str, range(first.count(",") + 1)))
+    changes: dict[str, str | None] = {}
+    if environment.get("GPU_DEVICE_ORDINAL") == first:
+        changes["GPU_DEVICE_ORDINAL"] = every
+    hip = environment.get("HIP_VISIBLE_DEVICES")
+    if first == (environment.get("CUDA_VISIBLE_DEVICES") if hip is None else hip):
+        changes["HIP_VISIBLE_DEVICES"] = every
+    return changes
+
+
+def usable(snapshot: Snapshot, filters: Filters) -> tuple[Inventory, Matches]:
+    """The inventory, and its matching units in the order that they are handed out. No mask is ever widened."""
+    snapshot = replace(snapshot, environment={**snapshot.environment, **unrepeated(snapshot.environment)})
+    inventory = inventory_of(snapshot)
+    if snapshot.environment.get("GPU_DEVICE_ORDINAL") is not None:  # a scheduler may set only OpenCL's mask
+        inventory = marked(inventory, hidden_by(stages(inventory, snapshot.environment, "amd", opencl=True)[-1:]))
+    native = {unit.id for vendor in MAIN_APIS for unit in native_units(inventory, vendor)}
+    matches = match(snapshot, inventory, filters, veto=lambda unit, card: _veto(unit, card, native, filters))
+    if not filters.device:
+        matches = replace(matches, units=_in_mask_order(matches.units, inventory, snapshot.environment))
+    return inventory, matches
+
+
+def apis_to_ask(snapshot: Snapshot, inventory: Inventory, matches: Matches, filters: Filters) -> set[Api]:
+    """The probes that could change the choice. Kernel files nearly always suffice."""
+    apis: set[Api] = {filters.api} if filters.api else set()
+    if filters.platform:
+        apis.add("opencl")
+    if filters.kind == "cpu":
+        return apis
+    if not inventory.gpus and _may_hide_gpus(snapshot):
+        return {*apis, "nvml", *MAIN_APIS.values(), "opencl", "vulkan"}
+    units = {unit.id: unit for card in inventory.gpus for unit in card.units}
+    seeks_uuid = matches.shortfall and any(map(_is_uuid, filters.device))
+    for removal in matches.removed:
+        unit = units.get(removal.device)
+        if unit and removal.filter != "platform" and (removal.unknown or (seeks_uuid and not unit.uuid)):
+            apis.add("nvml" if unit.vendor == "nvidia" else MAIN_APIS.get(unit.vendor or "", "opencl"))
+            if unit.vendor == "nvidia" and removal.filter == "access" and not unit.partition:
+                apis.add("cuda")  # only CUDA knows which card it counts first
+    if any(unit.vendor == "nvidia" and unit.kind == "gpu" and not unit.uuid for unit in matches.units):
+        apis.add("nvml")
+    return apis
+
+
+def _is_uuid(name: str) -> bool:
+    return not re.match(r"[0-9]{1,4}(/|$)|.*:", name)
+
+
+def _may_hide_gpus(snapshot: Snapshot) -> bool:
+    """Under WSL, in some sandboxes and on a system on a chip, only an API shows the GPU."""
+    bus = snapshot.bus
+    if bus is None or not bus.complete or snapshot.host.machine != "x86_64":
+        return True
+    return any(function.vendor_id == _WSL_ADAPTER and function.pci_class == 0x0302 for function in bus.functions)
+
+
+def _veto(unit: Device, card: Device, native: set[str], filters: Filters) -> tuple[str, bool] | None:
+    """Why a unit that passes the filters still cannot be given to a program, and whether a probe might change that."""
+    if card.kind != "gpu":
+        return None
+    if unit.access is None and (variable := unit.sources.get("access")) in (*MASKS, "GPU_DEVICE_ORDINAL"):
+        return f"it cannot be known whether {variable} hides it", True
+    if unit.partition == "mig" and not unit.uuid:
+        return "only NVML tells a MIG instance's UUID", True
+    if unit is card and card.health and card.health.mig_enabled:
+        return "it is in MIG mode and has no instance", False
+    if unit.id in native or filters.api or filters.platform:
+        return None
+    if card.vendor not in MAIN_APIS and (card.views or card.nodes):
+        return None
+    if card.driver is None:
+        return "no driver is known to hold it", False
+    runtime = MAIN_APIS.get(card.vendor or "", "any API")
+    return f"under the driver {card.driver}, it is not offered to {runtime}", False
+
+
+def _in_mask_order(units: tuple[Device, ...], inventory: Inventory, environment: Environment) -> tuple[Device, ...]:
+    """Whoever wrote `CUDA_VISIBLE_DEVICES=3,1` wants card 3 first. Each vendor keeps its places."""
+    ordered = list(units)
+    for vendor in MAIN_APIS:
+        if found := stages(inventory, environment, vendor):
+            rank = {unit.id: position for position, unit in enumerate(found[-1].visible)}
+            places = [place for place, unit in enumerate(units) if unit.id in rank]
+            own = sorted((units[place] for place in places), key=lambda unit: (bool(unit.memory_shared), rank[unit.id]))
+            for place, unit in zip(places, own, strict=True):
+                ordered[place] = unit
+    return tuple(ordered)

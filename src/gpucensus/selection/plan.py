@@ -1,0 +1,96 @@
+"""From the usable devices to a whole selection."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from gpucensus.model.base import Answer
+from gpucensus.model.devices import Inventory
+from gpucensus.model.filters import Filters
+from gpucensus.model.kernel import Cpu
+from gpucensus.model.selection import Matches, Selection
+from gpucensus.model.snapshot import Snapshot
+
+from . import cpus, platforms, ranks
+from .masks import MASKS
+from .pinning import Pinning
+
+#: Settles which of the shares a rank gets.
+Claim = Callable[[Sequence[ranks.Share], ranks.Rank], int]
+
+
+class Options(Answer):
+    by_index: bool = False
+    bind: bool = False
+    rank: ranks.Rank | None = None
+
+
+def plan(
+    snapshot: Snapshot,
+    inventory: Inventory,
+    matches: Matches,
+    filters: Filters,
+    options: Options,
+    claim: Claim | None = None,
+) -> Selection:
+    """All but OpenCL's folder, which takes more than reasoning."""
+    chosen = replace(_choose(snapshot, inventory, matches, filters, options.rank, claim), removed=matches.removed)
+    if not chosen:
+        return chosen
+    if options.bind and chosen.devices[0].kind != "cpu":
+        chosen = cpus.bind(chosen, snapshot.cpu or Cpu())
+    pinning = Pinning(snapshot, inventory, chosen.devices, by_index=options.by_index)
+    told = {"GPUCENSUS_DEVICE": ",".join(device.id for device in chosen.devices)}
+    asked = [why for api, why in pinning.unrestricted.items() if api == filters.api]
+    return replace(
+        chosen,
+        environment={**told, **pinning.variables, **chosen.environment},
+        unrestricted=pinning.unrestricted,
+        notes=tuple(dict.fromkeys([*chosen.notes, *pinning.notes, *asked])),
+    )
+
+
+def opencl_drivers(
+    selection: Selection, snapshot: Snapshot, inventory: Inventory, filters: Filters, installed: Sequence[str]
+) -> tuple[Selection, list[str] | None]:
+    """The libraries that the program's loader should find, in order; None leaves the loader alone."""
+    libraries, missing = platforms.named(snapshot.probe("opencl"), filters.platform)
+    notes = [f"no OpenCL platform here matches {name!r}" for name in missing]
+    if not libraries:
+        libraries = platforms.canonical(installed, inventory, selection.devices)
+    wanted = {unit.parent or unit.id for unit in selection.devices}
+    # Mesa serves every GPU but those under NVIDIA's own driver.
+    exposed = any(
+        card.id not in wanted and card.access != "denied" and card.driver != "nvidia" for card in inventory.gpus
+    )
+    if exposed and any(map(platforms.ignores_masks, libraries)):
+        why = "Mesa's OpenCL platforms obey no mask, and may list other GPUs"
+        selection = replace(selection, unrestricted={**selection.unrestricted, "opencl": why})
+        notes += [why] if filters.platform or filters.api == "opencl" else []
+    return replace(selection, notes=(*selection.notes, *notes)), libraries if libraries or installed else None
+
+
+def _choose(
+    snapshot: Snapshot,
+    inventory: Inventory,
+    matches: Matches,
+    filters: Filters,
+    rank: ranks.Rank | None,
+    claim: Claim | None,
+) -> Selection:
+    if matches.shortfall:
+        spare = tuple(device for device in inventory.devices if device.kind == filters.fallback != filters.kind)
+        return Selection(spare, fallback=bool(spare), reason=matches.shortfall)
+    if filters.device and filters.device[0].startswith("cpu:"):
+        return cpus.carve(matches.units[0], snapshot.cpu or Cpu(), filters.device[0])
+    if rank is None or filters.kind == "cpu":
+        return Selection(matches.units[: filters.count])
+    shares = ranks.shares(matches.units, filters.count or 1)
+    index = claim(shares, rank) if claim and ranks.placement_matters(shares) else rank.number % len(shares)
+    # Where the launcher gave each rank a mask with its own devices, nothing is shared.
+    own_mask = len(shares) == 1 and any(snapshot.environment.get(name) for name in MASKS)
+    crowded = rank.number >= len(shares) and not own_mask
+    note = f"local rank {rank.number} shares its device: there are enough for only {len(shares)}"
+    return Selection(shares[index], notes=(note,) if crowded else ())
