@@ -55,6 +55,8 @@ MessageKind = Literal[
     "memory-fault",
     "built-without-gpu",
     "platforms-crashed",
+    "program-sees-no-gpu",
+    "program-computed",
 ]
 
 
@@ -63,7 +65,7 @@ class Message(Evidence):
     line: str  # as it stood, less the log's prefix
     pci: str | None = None
     device_id: int | None = None
-    module: str | None = None
+    module: str | None = None  # or the API or package that it is about
     code: int | None = None  # an Xid, an errno, a BAR's number or a KFD node's
     path: str | None = None  # a file that it names
     version: str | None = None  # of the library, service or kernel that it speaks of

@@ -1,0 +1,85 @@
+"""What Linux, its GPU drivers, modprobe and DKMS say."""
+
+from __future__ import annotations
+
+from .scanning import says
+
+_VERSION = r"\d{3}\.\d{1,3}(?:\.\d{1,3})?"
+_MODULE = r"(?P<module>(?:nvidia|nouveau|amdgpu|radeon|i915|xe\b)[\w-]{0,40})"
+_WRAP = r"(?:\s|NVRM:|\[[ \d.]{1,20}\]){1,80}"  # NVIDIA's driver breaks its sentences into lines
+_MEMORY_BAR = r"(?<!VF )BAR (?P<code>[0-5])\b.*\[mem "  # not a ROM, an I/O range, a virtual function or a bridge
+
+SIGNS = (
+    # Linux: drivers/pci, drivers/base, kernel/module and kernel/power. Its words for BARs changed order in 6.8.
+    says("bar-not-assigned", "failed to assign", _MEMORY_BAR),
+    says("bar-not-assigned", "no space", _MEMORY_BAR),
+    says("bar-assigned", ": assigned", _MEMORY_BAR),
+    says("off-the-bus", "device inaccessible", r"(?:nvidia|amdgpu|i915|xe) \S+ Unable to change power state"),
+    says("probe-failed", "probe of ", _MODULE + r": probe of \S+ failed with error (?P<code>-?\d{1,4})"),
+    says("probe-failed", "probe with driver", "driver " + _MODULE + r" failed with error (?P<code>-?\d{1,4})"),
+    says(
+        "firmware-not-found",
+        "Direct firmware load",
+        r"load for (?P<path>(?P<module>amdgpu|radeon|nvidia|i915|xe)/\S+) failed with error -2\b",
+    ),
+    says(
+        "firmware-not-found",
+        "firmware: failed to load",  # Debian's
+        r"load (?P<path>(?P<module>amdgpu|radeon|nvidia|i915|xe)/\S+) \(-2\)",
+    ),
+    says("module-denied", " is blacklisted", "Module " + _MODULE + " is blacklisted"),
+    says("module-unsigned", "module verification failed", _MODULE + ": module verification"),
+    says("module-key-rejected", " is rejected", "Loading of (?:unsigned )?module(?: with [a-z ]{1,30})? is rejected"),
+    says("module-key-rejected", "unsigned module loading is restricted"),
+    says("suspend", "PM: suspend e"),
+    says("suspend", "Waking up from system sleep state"),
+    says("suspend", "PM: hibernation: hibernation e"),
+    says("suspend", "systemd-sleep[", r"(?i)returned from sleep|resumed|entering sleep|suspend"),
+    says("driver-loaded", "] Initialized ", "Initialized " + _MODULE + r" \d"),
+    # kmod, systemd-modules-load and DKMS
+    says("module-not-found", " not found", "Module " + _MODULE + r" not found(?: in directory \S*/(?P<version>\S+))?"),
+    says("module-not-found", "Failed to find module", "module '" + _MODULE),
+    says("module-key-rejected", "Key was rejected by service", _MODULE + r"\S* ?:? Key|^(?!.*(?:insert|insmod))"),
+    says("module-key-rejected", "Required key not available", _MODULE + r"\S* ?:? Req|^(?!.*(?:insert|insmod))"),
+    says("module-denied", "could not find module by name='off'", module="nvidia"),  # what prime-select's aliases give
+    says("module-denied", "-listed", "Module '" + _MODULE + "' is deny-listed"),
+    says("module-denied", "' is blacklisted", "Module '" + _MODULE + "' is blacklisted"),
+    says("module-build-failed", "Bad return status for module build", r"on kernel: (?P<version>\S+)"),
+    says("headers-missing", "kernel headers for kernel", r"for kernel (?P<version>\S+) cannot be found"),
+    # NVIDIA
+    says("driver-loaded", "NVRM: loading NVIDIA", f"(?P<driver_version>{_VERSION})", module="nvidia"),
+    says("bar-invalid", "NVRM: BAR", r"BAR(?P<code>\d) is \d+M @ 0x0\b", module="nvidia"),
+    says("bar-invalid", "I/O region assigned to your NVIDIA device is invalid", below=1, module="nvidia"),
+    says("off-the-bus", "has fallen off the bus", module="nvidia"),
+    says("off-the-bus", "fallen off the bus and is not responding", above=2, module="nvidia"),
+    says("xid", "NVRM: Xid", r"Xid \([^)]{1,30}\): (?P<code>\d{1,3})\b", module="nvidia"),
+    says("probe-not-called", "The NVIDIA probe routine was not called", module="nvidia"),
+    says("held-by", "is already bound to", r"GPU \S+ is already bound to (?P<module>[\w-]{1,30})"),
+    says("no-card-found", "NVRM: No NVIDIA GPU found", module="nvidia"),
+    says("no-card-found", "NVRM: No NVIDIA graphics adapter found", module="nvidia"),
+    says("adapter-init-failed", "RmInitAdapter failed", module="nvidia"),
+    says("open-module-required", "requires use of the NVIDIA open kernel", above=1, module="nvidia"),
+    says(
+        "api-mismatch",
+        "NVRM: API mismatch",
+        f"(?s)API mismatch(?:.*?version{_WRAP}(?P<version>{_VERSION}))?(?:.*?version{_WRAP}(?P<driver_version>{_VERSION}))?",
+        below=2,
+        module="nvidia",
+    ),
+    # amdgpu, amdkfd and radeon
+    says("gpu-init-failed", "Fatal error during GPU init"),
+    says("off-the-bus", "device lost from bus", module="amdgpu"),
+    says("atomics-rejected", "PCI rejects atomics", r"1002:(?P<device_id>[0-9a-f]{1,4})\b|^(?!.*1002:)"),
+    says("kfd-unsupported", "not supported in kfd"),
+    says("kfd-added", "added device 1002:", r"added device 1002:(?P<device_id>[0-9a-f]{1,4})\b"),
+    says("radeon-has-card", "support provided by radeon", module="amdgpu"),
+    # i915 and xe
+    says(
+        "force-probe-required",
+        "is not properly supported by",
+        r"graphics device (?P<device_id>[0-9a-f]{4}) ",
+        module="i915",
+    ),
+    says("force-probe-required", "is not officially supported", r"device (?P<device_id>[0-9a-f]{4}) ", module="xe"),
+    says("small-bar", "Small BAR device", module="xe"),
+)
