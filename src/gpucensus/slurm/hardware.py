@@ -1,0 +1,123 @@
+"""A machine as Slurm has to be told of it: which devices it can hand out, and how it numbers cores."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from msgspec import Struct
+
+from gpucensus.model.cpulist import parse_cpus
+from gpucensus.model.devices import Device, Inventory
+from gpucensus.model.snapshot import Snapshot
+
+#: Each flag has Slurm set that vendor's mask. The order is that of the vendors in gres.conf.
+ENV_FLAGS = {"nvidia": "nvidia_gpu_env", "amd": "amd_gpu_env", "intel": "intel_gpu_env"}
+
+
+class Unit(Struct, frozen=True):
+    """One GPU, to Slurm."""
+
+    device: Device
+    card: Device
+    files: tuple[str, ...]  # empty when unknown
+    number: int | None = None  # what its vendor's mask calls it; None where no number does
+
+    @property
+    def label(self) -> str:
+        return f"{self.device.id} ({self.device.name})"
+
+
+def units_of(inventory: Inventory, kind: str = "gpu") -> list[Unit]:
+    """Vendor by vendor, in the order of each one's runtime."""
+    cards = [card for card in inventory.devices if card.kind == kind]
+    units = []
+    for vendor in dict.fromkeys([*ENV_FLAGS, *(card.vendor for card in cards)]):
+        own = [(part, card) for card in cards if card.vendor == vendor for part in _parts(card)]
+        if vendor == "amd":  # ROCr follows KFD, which need not follow the bus
+            own.sort(key=lambda pair: (pair[0].kfd_node is None, pair[0].kfd_node))
+        elif vendor == "intel":
+            own.sort(key=lambda pair: bool(pair[1].memory_shared))
+        # CUDA takes a MIG instance by its UUID only, and one such card upsets the numbers of the others.
+        numbered = vendor in ENV_FLAGS and not any(part.partition == "mig" for part, _ in own)
+        number = 0
+        for part, card in own:
+            files = _files(part)
+            units.append(Unit(part, card, files, number if numbered and files else None))
+            number += bool(files)
+    return units
+
+
+def _parts(card: Device) -> tuple[Device, ...]:
+    """Tiles share one device file, so their card is not divided."""
+    return (card,) if any(part.partition == "tile" for part in card.partitions) else card.units
+
+
+def _files(device: Device) -> tuple[str, ...]:
+    if device.vendor != "nvidia":
+        return tuple(path for path in device.nodes if "/renderD" in path)[:1]
+    own = tuple(path for path in device.nodes if path.startswith("/dev/nvidia"))
+    if device.partition == "mig":
+        return own if len(own) == 3 else ()  # the card's, the GPU instance's and the compute instance's
+    return () if device.health and device.health.mig_enabled else own[:1]
+
+
+def why_no_files(unit: Unit) -> str:
+    card = unit.card
+    if unit.device is card and card.health and card.health.mig_enabled:
+        return "it is in MIG mode, and has no instance"
+    if card.driver in ("vfio-pci", "pci-stub") or (card.vendor == "nvidia" and card.driver not in (None, "nvidia")):
+        return f"its driver is {card.driver}"
+    return "its device file is unknown" if card.driver else "no driver was seen on it"
+
+
+def confinement(snapshot: Snapshot, inventory: Inventory) -> str | None:
+    """How it shows that this process is in a job or container that has only some of the GPUs."""
+    environment = snapshot.environment
+    in_job = any(environment.get(name) for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"))
+    if any(node.denied for node in snapshot.kfd or ()):
+        return "a device cgroup hides some of AMD's compute topology"
+    for unit in units_of(inventory):
+        for node in filter(None, map(snapshot.node, unit.files)):
+            if node.error == "EPERM":
+                return f"a device cgroup denies {node.path}"
+            if node.error == "ENOENT" and snapshot.host.container:
+                return f"this container has no {node.path}"
+        if unit.device.access == "masked" and (in_job or snapshot.host.container):
+            return f"{unit.device.sources.get('access', 'a mask')} hides {unit.device.id}"
+        # NVIDIA's container runtime leaves the other cards out of /proc/driver/nvidia/gpus.
+        listed = snapshot.nvidia.gpus if snapshot.nvidia and not snapshot.nvidia.stuck else None
+        left_out = listed is not None and all(gpu.pci != unit.card.pci for gpu in listed)
+        if snapshot.host.container and unit.card.driver == "nvidia" and left_out:
+            return f"this container was not given {unit.card.id}"
+    return None
+
+
+class Topology(Struct, frozen=True):
+    """Slurm numbers cores as hwloc does: socket by socket, with sockets in the order of their first CPU."""
+
+    sockets: tuple[frozenset[int], ...]  # the kernel's CPUs in each
+    cores_per_socket: int
+    threads_per_core: int
+
+    def cores(self, socket: int) -> range:
+        return range(socket * self.cores_per_socket, (socket + 1) * self.cores_per_socket)
+
+    def cores_near(self, device: Device) -> range | None:
+        """Slurm takes one whole socket or all of them."""
+        local = parse_cpus(device.local_cpus or "") or ()
+        near = [socket for socket, cpus in enumerate(self.sockets) if cpus.intersection(local)]
+        if len(near) == len(self.sockets):
+            return range(len(near) * self.cores_per_socket)
+        return self.cores(near[0]) if len(near) == 1 else None
+
+
+def topology_of(snapshot: Snapshot) -> Topology | None:
+    """None too where cores or sockets are unequal, which Slurm's versions number in different ways."""
+    cores = sorted((core for core in (snapshot.cpu and snapshot.cpu.cores) or () if core.cpus), key=lambda c: c.cpus)
+    sizes = Counter(core.socket for core in cores)
+    if len(set(sizes.values())) != 1 or len({len(core.cpus) for core in cores}) != 1 or min(sizes) < 0:
+        return None
+    sockets: dict[int, set[int]] = {}
+    for core in cores:
+        sockets.setdefault(core.socket, set()).update(core.cpus)
+    return Topology(tuple(map(frozenset, sockets.values())), len(cores) // len(sizes), len(cores[0].cpus))

@@ -1,0 +1,21 @@
+"""What would drain a node or hand out the wrong card, from Slurm's files, its messages, or scraps of both."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpucensus.diagnosis.rules import Rule, apply, rules_in
+from gpucensus.model.devices import Inventory
+from gpucensus.model.findings import Finding
+from gpucensus.model.snapshot import Snapshot
+
+from . import counts, files, masks, placement, syntax, types
+from .case import Case
+
+#: Causes come before their symptoms, so the lower count is last.
+RULES: tuple[Rule[Any], ...] = rules_in(syntax, files, types, placement, masks, counts)
+
+
+def findings(snapshot: Snapshot, inventory: Inventory) -> tuple[Finding, ...]:
+    """Most important first. A fault of the GPU or its driver explains any of these, and belongs before them."""
+    return apply(RULES, Case(snapshot, snapshot.slurm, inventory)).findings if snapshot.slurm else ()

@@ -1,0 +1,88 @@
+"""Whether Slurm ends up with as many GPUs as it expects, and as the node has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpucensus.diagnosis.rules import Claim, error, note, rule, warning
+
+from .case import REWRITE, Case
+from .detection import pairing
+
+
+@rule(
+    "slurm-gres-count-lower",
+    """slurmd reports fewer GPUs than the node's Gres promises, so slurmctld drains the node. This is often a symptom:
+    none at all points to the plugin, the types or gres.conf, and one too few to the hardware or MIG. The reason stays
+    on the node after the repair, until someone resumes it.""",
+)
+def count_lower(case: Case) -> Iterator[Claim]:
+    log = case.log
+    lines = [log.shortfall.text] if log.shortfall else []
+    lines += [message.text for message in log.fileless]
+    if log.accepted:
+        lines.append(f"slurmd accepts {case.accepted}")
+    if log.detected is not None:
+        lines.append(f"AutoDetect finds {log.detected}")
+    again = ["sudo systemctl restart slurmd", case.resume]
+
+    predicted = [] if case.registers or case.in_service else list(_predicted(case))
+    if case.short or predicted:
+        fix = ["gpucensus doctor  # says which layer lost a GPU; mend that, or correct the node's Gres", *again]
+        yield error(
+            "The node has fewer GPUs than Slurm expects, so it is drained.", evidence=lines + predicted, fix=fix
+        )
+    elif log.shortfall and "INVAL" in (log.state or ""):
+        summary = "slurmd now finds all its GPUs, but has not registered them, so the node stays drained."
+        yield warning(summary, evidence=[*lines, f"State={log.state}"], fix=again)
+    elif log.shortfall:
+        summary = "The node once had too few GPUs, and has them all now; a drain outlasts the repair."
+        yield note(summary, evidence=lines, fix=[] if case.in_service else [case.resume])
+
+
+def _predicted(case: Case) -> Iterator[str]:
+    config, total = case.config, case.config.total or 0
+    if case.sees_all() and len(case.units) < total and (case.whole or not _may_hide_partitions(case)):
+        yield f"Gres has {total}, and the machine has {len(case.units)}"
+    elif not config.autodetect:
+        for type, count in case.lacking.items() if case.whole else ():
+            wanted = (config.counts or {})[type]
+            yield f"Gres has {wanted}{f' of type {type}' if type else ''}, and gres.conf gives {wanted - count} a File"
+    elif case.whole and case.sees_all() and config.autodetect != "nrt":
+        found = pairing(case)
+        if (missing := sum(found.unfilled.values()) - sum(name is None for _, name in found.spare)) > 0:
+            yield f"Gres has {total}, and AutoDetect={config.autodetect} leaves {missing} without a GPU"
+
+
+def _may_hide_partitions(case: Case) -> bool:
+    """A list of cards, as lspci gives it, says nothing of MIG instances or AMD's partitions."""
+    return not case.short and any(not unit.files for unit in case.units)
+
+
+@rule(
+    "slurm-gres-unused",
+    """The node has GPUs that Slurm does not offer, because its Gres is missing or too low. A site may leave a display
+    GPU out on purpose, so a card unlike those on offer is only a note.""",
+)
+def unused(case: Case) -> Iterator[Claim]:
+    config, log = case.config, case.log
+    ignored = [message.text for message in (*log.ignored, *log.surplus)]
+    if config.counts == {} and (ignored or config.lines or (case.whole and case.units)):
+        lines = [*ignored, *(f"the machine has {unit.label}" for unit in case.units)]
+        claim = warning if ignored or config.lines or case.detectable else note
+        yield claim("The node has no Gres=gpu in slurm.conf, so no job can get a GPU.", evidence=lines, fix=[REWRITE])
+        return
+    if ignored and not case.short and (case.registers or case.in_service or log.detected):
+        yield note("Slurm leaves a GPU of this node unused.", evidence=ignored)
+    if not case.whole or len(case.placed) < len(case.kept):
+        return
+    found = pairing(case)
+    if found.unfilled or (config.counts is None and config.autodetect):
+        return
+    offered = [unit for _, unit in case.placed] + [unit for unit, _, _ in found.paired]
+    ids, models = {unit.device.id for unit in offered}, {unit.card.name for unit in offered}
+    for unit in case.units:
+        if unit.device.id not in ids and unit.files:
+            claim = warning if unit.card.name in models else note
+            lines = [f"{unit.label} is not on offer"]
+            yield claim("Slurm leaves a GPU of this node unused.", [unit.card], evidence=lines, fix=[REWRITE])

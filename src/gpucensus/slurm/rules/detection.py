@@ -1,0 +1,50 @@
+"""A model of AutoDetect: the name that it gives each GPU, and how it pairs names with configured types."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from ..hardware import Unit
+from .case import Case
+
+
+class Pairing(Struct, frozen=True):
+    paired: list[tuple[Unit, str, str]]  # a GPU, its name, and the type that it gets
+    spare: list[tuple[Unit, str | None]]  # the name is None when it is unknown
+    unfilled: dict[str, int]
+
+
+def pairing(case: Case) -> Pairing:
+    """Longer names choose first, each the longest type that it holds."""
+    listed = {unit.device.id for _, unit in case.placed}
+    named = [(unit, detected_name(case, unit)) for unit in case.detectable if unit.device.id not in listed]
+    room = dict(sorted(case.lacking.items(), key=lambda item: -len(item[0])))
+    paired, spare = [], []
+    for unit, name in sorted(named, key=lambda pair: -len(pair[1] or "")):
+        type = next((type for type, left in room.items() if left and type in (name or "")), None)
+        if type is None:
+            spare.append((unit, name))
+        else:
+            room[type] -= 1
+            paired.append((unit, name or "", type))
+    return Pairing(paired, spare, {type: left for type, left in room.items() if left})
+
+
+def detected_name(case: Case, unit: Unit) -> str | None:
+    card = unit.card
+    api = {"nvidia": "nvml", "amd": "rsmi", "intel": "level-zero"}.get(card.vendor or "")
+    name = None
+    for view in (*card.views, *unit.device.views):
+        if view.api == api and view.position is not None:
+            name = case.snapshot.probes[view.probe].devices[view.position].name
+    # NVML's name is the driver's, and ROCm SMI's is the card's own where it has one.
+    if name is None and card.sources.get("name") == {"nvidia": "procfs", "amd": "sysfs"}.get(card.vendor or "", ""):
+        name = card.name
+    if name is None or (unit.device.partition == "mig" and not unit.device.profile):
+        return None
+    if card.vendor == "amd" and card.type in ("mi25", "mi50", "mi60") and name.strip():
+        return card.type  # ROCm SMI knows a brand for these three
+    name = name.strip().lower()
+    if not (card.vendor == "amd" and case.older_than(25, 5)):
+        name = name.replace(" ", "_")
+    return f"{name}_{unit.device.profile}" if unit.device.partition == "mig" else name

@@ -1,0 +1,121 @@
+"""Whether the variables that Slurm sets in a job lead to the GPU that the job was given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpucensus.diagnosis.rules import Claim, error, note, rule, warning
+from gpucensus.model.slurm import GresLine
+
+from ..hardware import ENV_FLAGS, Unit
+from .case import REWRITE, Case, cite
+
+_MASK_FLAGS = frozenset({*ENV_FLAGS.values(), "opencl_env"})
+_OTHER_FLAGS = frozenset("no_gpu_env env_uuid countonly explicit one_sharing all_sharing".split())
+_CONSTRAIN = "# set TaskPlugin=task/cgroup in slurm.conf, and ConstrainDevices=yes in cgroup.conf"
+
+
+def _flags(line: GresLine) -> frozenset[str]:
+    return frozenset(filter(None, (line.flags or "").lower().split(",")))
+
+
+def _mask_flags(line: GresLine) -> frozenset[str]:
+    return _flags(line) & (_MASK_FLAGS | {"no_gpu_env"})
+
+
+def _in_force(case: Case) -> frozenset[str]:
+    """Flags hold for the whole node. With none, AutoDetect sets its vendor's mask, and otherwise all four are set."""
+    if given := frozenset[str]().union(*map(_mask_flags, case.config.lines)):
+        return given
+    if case.config.autodetect:
+        return frozenset(ENV_FLAGS[unit.card.vendor or ""] for unit in case.detectable if unit.card.vendor in ENV_FLAGS)
+    return _MASK_FLAGS
+
+
+def _offered(case: Case) -> list[Unit]:
+    return [unit for _, unit in case.placed] or case.detectable
+
+
+@rule(
+    "slurm-gres-flags-wrong",
+    """Flags chooses the masks that Slurm sets in a job. They are misspelled, which Slurm does not notice; or differ
+    between a node's GPUs, which stops slurmd; or leave out the mask of the GPU's vendor.""",
+)
+def flags_wrong(case: Case) -> Iterator[Claim]:
+    if not case.whole:
+        return
+    first: dict[str | None, GresLine] = {}
+    for line in case.config.lines:
+        if unknown := _flags(line) - _MASK_FLAGS - _OTHER_FLAGS:
+            found = cite(line, f"{', '.join(sorted(unknown))} is not a flag")
+            yield warning("Slurm silently ignores a flag of gres.conf.", evidence=[found], fix=[REWRITE])
+        other = first.setdefault(line.type if case.older_than(23, 2) else None, line)
+        own = _mask_flags(line)
+        if own and (own != (_mask_flags(other) or _MASK_FLAGS) or ("no_gpu_env" in own and len(own) > 1)):
+            lines = [cite(each, f"Flags={each.flags}" if each.flags else "no Flags") for each in (other, line)]
+            yield error("The GPUs' Flags contradict each other, so slurmd exits.", evidence=lines, fix=[REWRITE])
+
+    flags = _in_force(case)
+    for unit in _offered(case):
+        needed = ENV_FLAGS.get(unit.card.vendor or "")
+        if needed and needed not in flags and not ("no_gpu_env" in flags and case.constrained is not False):
+            summary = "Slurm does not set the mask of the GPU's vendor, so only a cgroup can keep a job to its GPU."
+            lines = [f"the flags are {','.join(sorted(flags))}, and {unit.label} needs {needed}"]
+            claim = warning if case.constrained or "no_gpu_env" in flags else error
+            yield claim(summary, [unit.card], evidence=lines, fix=[f"# set Flags={needed}"])
+
+
+@rule(
+    "amd-visible-devices-double-filter",
+    """Without Flags, Slurm sets ROCR_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES to the same number. The first renumbers
+    the GPUs, so the second points past the end unless both are 0, as they are under ConstrainDevices.""",
+)
+def double_filter(case: Case) -> Iterator[Claim]:
+    units, flags = _offered(case), _in_force(case)
+    only_amd = {unit.card.vendor for unit in units} == {"amd"}  # a mixed node cannot help it, and needs a cgroup
+    if case.whole and only_amd and "amd_gpu_env" in flags and flags & {"nvidia_gpu_env", "opencl_env"}:
+        more = {"evidence": [f"the flags in force are {','.join(sorted(flags))}"], "fix": ["# set Flags=amd_gpu_env"]}
+        cards = [unit.card for unit in units]
+        if case.constrained or len(units) == 1:
+            yield note("Slurm sets two masks on AMD GPUs, which works only as both count from 0.", cards, **more)
+        else:
+            claim = error if case.constrained is False else warning
+            yield claim("Slurm sets two masks on AMD GPUs, so a job on any but the first finds none.", cards, **more)
+
+
+@rule(
+    "slurm-gres-order-wrong",
+    """Slurm numbers GPUs by the order of the types in the node's Gres, then by the order of gres.conf, and puts that
+    number in the job's mask. Unless a cgroup hides the other GPUs, it has to be the runtime's number for that card.""",
+)
+def order_wrong(case: Case) -> Iterator[Claim]:
+    placed = case.placed
+    if not case.whole or case.config.autodetect or case.constrained or case.lacking or len(placed) != len(case.kept):
+        return
+    units = [unit for _, unit in placed]
+    if len({unit.device.id for unit in units}) < len(units):
+        return
+    if len({unit.card.vendor for unit in units}) > 1 or {unit.number for unit in units} != set(range(len(units))):
+        if strays := [
+            (at, unit) for at, unit in enumerate(units) if unit.number != at and unit.card.vendor in ENV_FLAGS
+        ]:
+            summary = "No order of these GPUs is their runtimes' order, so jobs need a cgroup to get the right one."
+            lines = [_misnumbered(position, unit) for position, unit in strays]
+            claim = warning if case.constrained is False else note
+            yield claim(summary, [unit.card for _, unit in strays], evidence=lines, fix=[_CONSTRAIN])
+        return
+
+    by_number = {unit.number: entry.line for entry, unit in placed}
+    for position, (entry, unit) in enumerate(placed):
+        got = by_number[position]
+        more = {"evidence": [_misnumbered(position, unit)], "fix": [REWRITE, _CONSTRAIN.replace("# ", "# or ")]}
+        if (got.type or "").lower() != (entry.line.type or "").lower() and "" not in (case.config.counts or ()):
+            claim = error if case.constrained is False else warning
+            yield claim("Slurm's order is not the runtime's, so jobs get a card of another type.", [unit.card], **more)
+        elif got.cores != entry.line.cores:
+            yield warning("Slurm's order is not the runtime's, so jobs get a card on other cores.", [unit.card], **more)
+
+
+def _misnumbered(position: int, unit: Unit) -> str:
+    own = "no number" if unit.number is None else str(unit.number)
+    return f"{unit.label} is {position} to Slurm, and {own} to its runtime"

@@ -1,0 +1,72 @@
+"""Lines that Slurm refuses on any hardware."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from gpucensus.diagnosis.rules import Claim, error, rule
+from gpucensus.model.limits import DEVICES
+from gpucensus.model.slurm import GresLine
+
+from .. import hostlist
+from .case import DETECTORS, REWRITE, Case, cite
+
+
+@rule(
+    "slurm-conf-invalid",
+    """Slurm refuses a line of gres.conf or slurm.conf, or the lines contradict each other: a device file that comes
+    twice, a Count that is not the number of files, or a Type on some GPUs only. Most of these stop slurmd.""",
+)
+def invalid(case: Case) -> Iterator[Claim]:
+    faults = [f"{message.subject}: {message.text}" for message in case.slurm.unreadable]
+    if case.whole:  # a ticket may quote the same file before and after a change
+        faults += _faults(case)
+    if faults:
+        yield error("Slurm will not accept this configuration.", evidence=faults, fix=[REWRITE])
+
+
+def _faults(case: Case) -> Iterator[str]:
+    config, slurm = case.config, case.slurm
+    for node in slurm.node_lines or ():
+        if not hostlist.is_valid(node.names):
+            yield f"{node.origin}: NodeName={node.names} is not a host range"
+    for line in slurm.gres_lines or ():
+        if line.nodes and not hostlist.is_valid(line.nodes):
+            yield cite(line, f"NodeName={line.nodes} is not a host range")
+        if line.autodetect and line.name and not line.nodes:
+            yield cite(line, "AutoDetect beside Name has no effect without NodeName")
+        if line.autodetect and line.autodetect not in (*DETECTORS, "nrt", "full", "off"):
+            yield cite(line, f"AutoDetect={line.autodetect} is not one of {', '.join(DETECTORS)}, nrt, full and off")
+    for line in config.lines:
+        if fault := _file_fault(line):
+            yield cite(line, fault)
+
+    uses = Counter(entry.files[0] for entry in config.entries if not entry.line.one_device)
+    for entry in config.entries:
+        if not entry.line.one_device and uses[entry.files[0]] > 1:
+            yield cite(entry.line, f"{entry.files[0]} is listed more than once")
+    for key, field in (("Type", "type"), ("File", "files")):
+        without = [line for line in config.lines if not getattr(line, field)]
+        if 0 < len(without) < len(config.lines):
+            yield cite(without[0], f"it has no {key}, though other GPUs of this node do")
+
+    if config.node and config.counts:
+        if "" in config.counts and len(config.counts) > 1:
+            yield f"{config.node.origin}: Gres={config.node.gres} gives a type to some GPUs only"
+        if "gpu" not in slurm.settings.get("grestypes", "").lower().split(","):
+            yield "slurm.conf: GresTypes does not list gpu"
+
+
+def _file_fault(line: GresLine) -> str | None:
+    if not line.files:
+        return None
+    files = hostlist.expand(line.files)
+    if files is None:
+        return f"{line.files} is not a range of up to {DEVICES} files"
+    if line.one_device and len(files) < 2:
+        return "MultipleFiles needs two files or more"
+    count = 1 if line.one_device else len(files)
+    if line.count is not None and line.count.lstrip("0") != str(count):
+        return f"Count={line.count}, but its files make {count}"
+    return None

@@ -1,0 +1,128 @@
+"""Whether each configured type reaches a GPU, and the right one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gpucensus.diagnosis.rules import Claim, error, note, rule, warning
+
+from ..hardware import Unit
+from .case import REWRITE, Case, cite
+from .detection import pairing
+
+_SUBSTRING = "# make the type a part of the detected name, which is in lower case with _ for each blank; or do without:"
+
+
+def _blank(case: Case) -> list[Unit]:
+    return [unit for unit, name in pairing(case).spare if name == "" and unit.card.vendor == "amd"]
+
+
+@rule(
+    "amd-product-name-empty",
+    """ROCm SMI 4.1 to 4.3 returns a blank name for a card whose product_name file is empty. AutoDetect then has nothing
+    to find a configured type in, and drops the GPU.""",
+)
+def blank_name(case: Case) -> Iterator[Claim]:
+    fix = ["# install ROCm 4.5 or later, or name the type yourself:", REWRITE]
+    summary = "ROCm SMI gives the GPU a blank name, so Slurm's AutoDetect finds no type for it."
+    logged = [message.text for message in case.log.unmatched if message.subject == ""]
+    found = pairing(case)
+    if (blank := _blank(case)) and found.unfilled:
+        lines = [f"rsmi: {unit.label} has a blank name" for unit in blank]
+        yield error(summary, [unit.card for unit in blank], evidence=lines, fix=fix)
+    elif logged and _loses_gpus(case) and all(unit.card.vendor != "nvidia" for unit in case.units):
+        yield error(summary, [unit.card for unit in blank], evidence=logged, fix=fix)
+    elif any(found.unfilled):
+        bus = case.snapshot.bus
+        empty = {function.address for function in (bus.functions if bus else ()) if function.product_name == ""}
+        if cards := [unit.card for unit, name in found.spare if name is None and unit.card.pci in empty]:
+            summary = "The card's product_name is empty, so under ROCm 4.1 to 4.3 AutoDetect finds no type for it."
+            lines = [f"sysfs: {card.id} has an empty product_name, and ROCm SMI was not asked" for card in cards]
+            yield (warning if case.whole else note)(summary, cards, evidence=lines, fix=fix)
+
+
+def _loses_gpus(case: Case) -> bool:
+    """The log shows a GPU that was detected and wanted, and yet not taken."""
+    log, counts = case.log, case.config.counts
+    if case.registers or counts == {} or (counts is not None and "" in counts):
+        return False  # without types, slurmd logs every name as unmatched, and takes the GPUs all the same
+    if case.short:
+        return bool(log.unmatched or log.ignored)
+    ignored = sum(message.subject is not None for message in log.ignored)
+    return bool(log.ignored) and not case.in_service and not 0 < ignored < (log.detected or 0)
+
+
+@rule(
+    "slurm-gres-type-mismatch",
+    """A type in slurm.conf reaches no GPU, or the wrong one. Under AutoDetect it must be part of the detected name, in
+    lower case with _ for each blank; so a10 also takes an A100. Without AutoDetect it must equal a Type of gres.conf.
+    A display GPU that is left out on purpose is no fault.""",
+)
+def type_mismatch(case: Case) -> Iterator[Claim]:
+    log = case.log
+    types = ", ".join(filter(None, case.config.counts or ()))
+    wanted = f"the node's types are {types}" if types else None
+    summary = "No configured type is part of a detected GPU's name, so Slurm ignores that GPU."
+    if _loses_gpus(case):
+        lines = [wanted, *(message.text for message in (*log.unmatched, *log.ignored))]
+        yield error(summary, evidence=lines, fix=[_SUBSTRING, REWRITE])
+    if case.config.autodetect:
+        found = pairing(case)
+        lost = [(unit, name) for unit, name in found.spare if name is not None]
+        if lost and found.unfilled and not (case.registers or case.in_service):
+            lines = [wanted, *(f"{unit.device.id} is detected as {name!r}" for unit, name in lost)]
+            yield error(summary, [unit.card for unit, _ in lost], evidence=lines, fix=[_SUBSTRING, REWRITE])
+        for unit, name, type in found.paired:
+            if type[-1:].isdigit() and not re.search(rf"{re.escape(type)}(?![0-9])", name):
+                summary = "A type is only the start of another model's name, and AutoDetect gives it that model."
+                line = f"{type} takes {unit.device.id}, which is detected as {name!r}"
+                yield warning(summary, [unit.card], evidence=[line], fix=[REWRITE])
+    else:
+        yield from _differs_between_files(case, wanted)
+    yield from _misnamed(case)
+
+
+def _differs_between_files(case: Case, wanted: str | None) -> Iterator[Claim]:
+    counts = case.config.counts or {}
+    summary = "slurm.conf and gres.conf give the GPUs different types, so Slurm ignores them."
+    fix = ["# spell each type the same way in both files:", REWRITE]
+    if case.registers or case.in_service or "" in counts:
+        return
+    strays = [entry.line for entry in case.config.entries if (entry.line.type or "").lower() not in counts]
+    if strays and case.lacking:
+        lines = [cite(line, f"Type={line.type}" if line.type else "it has no Type") for line in strays]
+        yield error(summary, evidence=[wanted, *lines], fix=fix)
+    dropped = {(message.subject or "").lower() for message in case.log.fileless} - {"", "(null)"}
+    extra = [message for message in case.log.surplus if (message.subject or "").lower() not in {*dropped, *counts}]
+    if extra and (dropped or (counts and case.short)):
+        yield error(summary, evidence=[message.text for message in (*extra, *case.log.fileless)], fix=fix)
+
+
+def _misnamed(case: Case) -> Iterator[Claim]:
+    """A Type is free text, so only one that spells a model can be wrong."""
+    cards = list({unit.card.name: unit for unit in case.units}.values())
+    for entry, unit in case.placed:
+        models = _models(entry.line.type or "")
+        if not models or _is_any(unit, models) or unit.card.type is None:
+            continue
+        line = cite(entry.line, f"Type={entry.line.type}, but {entry.files[0]} is {unit.label}")
+        if any(_is_any(other, models) for other in cards):
+            summary = "A type stands on another model's device file, so jobs get the wrong card."
+            yield error(summary, [unit.card], evidence=[line], fix=[REWRITE])
+        else:
+            summary = "A type names another model than the card behind its device file."
+            yield (warning if case.whole else note)(summary, [unit.card], evidence=[line], fix=[REWRITE])
+
+
+def _models(type: str) -> list[str]:
+    """a100 in nvidia_a100_80gb, and 8000 in rtx8000. Sizes, MIG profiles and gpu0 are not models."""
+    words = [word for word in re.split(r"[^a-z0-9]+", type.lower()) if not re.fullmatch(r"[0-9]+(?:gb?|c)", word)]
+    return [found[0] for word in words if (found := re.search(r"^[a-z]{1,2}[0-9]+|[0-9]{3,}", word))]
+
+
+def _is_any(unit: Unit, models: list[str]) -> bool:
+    card = unit.card
+    names = [card.name, card.type, card.arch, *(view.name for view in card.views)]
+    letters = " ".join(re.sub(r"[\s_]", "", name.lower()) for name in names if name)
+    return any(model in letters for model in models)

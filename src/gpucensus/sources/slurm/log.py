@@ -1,0 +1,229 @@
+"""Slurm in pasted text: the daemons' logs, `slurmd -G`, `scontrol show node`, and lines of its files.
+
+The messages are those of gres.c, gpu.c and the gres/gpu and gpu/* plugins, from Slurm 19.05 to 26.05.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from gpucensus.model.address import format_address
+from gpucensus.model.limits import DEVICES
+from gpucensus.model.probes import ApiDevice, Probe
+from gpucensus.model.slurm import GresLine, Message, NodeLine, Shortfall, Slurm, SlurmLog
+
+from .records import GRES_KEYS, SETTINGS, gres_line, node_line, split_pairs, statements
+
+_LONGEST_LINE = 2000
+
+#: Every line that is read below holds one of these, in lower case. Other lines cost one search.
+_HINT = re.compile(
+    r"gres|slurm|name ?=|autodetect|gpu system device|that lib|during the build|gpu plugin|config-only|cores or links"
+    r"|state=|sockets|cputot=|taskplugin|constraindevices|substring of system"
+)
+
+#: A field of `SlurmLog`, and a message that belongs there. The group is its subject.
+_MESSAGES = [
+    (field, re.compile(pattern))
+    for field, pattern in (
+        ("unmatched", r"substring of system device [`'\"]?([^`'\"]*)"),
+        ("fileless", r"(?:Ignoring|Removing) file-less GPU gpu:(\S+)"),
+        ("fileless", r"Discarding the following config-only GPU()"),
+        ("surplus", r"A line in gres\.conf for GRES gpu:?(\S*) has \d+ more configured"),
+        ("missing_plugins", r"configured to autodetect (\w+) functionality, but we weren.t able to find"),
+        ("missing_plugins", r"Configured with (\w+), but \w+ isn.t enabled during the build"),
+        ("missing_plugins", r"(?:find|load) (?:the )?(?:specified )?(?:gpu )?plugin (?:name )?for gpu/(\w+)"),
+        ("missing_libraries", r"[Cc]onfigured with (\w+)(?: functionality)?, but that lib wasn.t found"),
+        ("awaited_files", r"Waiting for gres\.conf file (/\S+)"),
+        ("missing_files", r"can.t stat gres\.conf file (/[^\s:]+)"),
+        ("refused_cores", r"core (?:specification|affinity) (\S+) (?:on|for) node \S+ doesn.t match socket boundar"),
+        ("refused_cores", r"invalid GRES core specification(?: \(([^)]*)\))?"),
+        ("refused_cores", r"Invalid GRES data for gpu, (?:Cores|CPUs)=(\S+)"),
+        ("contradicted", r"has mismatching Cores or Links from the device found()"),
+    )
+]
+_SHORTFALL = re.compile(
+    r"gres/gpu\S{0,80} count (?:reported lower than configured|too low) \((\d{1,6}) ?< ?(\d{1,6})\)"
+)
+_DETECTED = re.compile(r"\b(\d{1,4}) GPU system device")
+_PRINTED = re.compile(r"GRES\[gpu\] Type:.*?(?: File:(\S+)|$)")
+_VERSION = re.compile(r"(?:\bslurmd version |^slurm(?:-wlm)? |\bVersion=)(\d\d\.\d\d\.\d+)")
+_STARTED = re.compile(r"slurmd (?:version \S+ started|started on)")
+_STATE = re.compile(r"\bState=([A-Z_+*~#]+)")
+_NODE = re.compile(r"\bnode[= ]([\w.-]+)(?::| state)")
+#: `grep` puts the file's name, or the line's number, before each line.
+_GREP_PREFIX = re.compile(r"^(?:\S*\.conf:)?(?:\d+:)?\s*")
+_SCONTROL_KEYS = ("gres", "cpualloc", "nodeaddr", "realmemory", "state")
+
+
+def read_log(lines: Iterable[str]) -> Slurm | None:
+    """None when the lines say nothing about Slurm's GPUs."""
+    reader = _Reader()
+    for line in _relevant(lines):
+        reader.read(line)
+    return reader.evidence()
+
+
+def _relevant(lines: Iterable[str]) -> Iterator[str]:
+    search = _HINT.search
+    held = ""
+    for line in lines:
+        if held or search(line[:_LONGEST_LINE].lower()):
+            line = (held + line)[:_LONGEST_LINE].rstrip()
+            held = line[:-1] if line.endswith("\\") and len(line) < _LONGEST_LINE else ""
+            if not held:
+                yield line.strip()
+    if held:
+        yield held.strip()
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.messages: dict[str, dict[str, Message]] = {}
+        self.facts: dict[str, Any] = {}
+        self.accepted: dict[str, GresLine] = {}
+        self.gres_lines: dict[GresLine, None] = {}
+        self.nodes: dict[str, dict[str, str]] = {}
+        self.defaults: dict[str, str] = {}
+        self.shown: dict[str, str] | None = None  # the node whose record scontrol is printing
+        self.states: dict[str, str] = {}
+        self.settings: dict[str, str] = {}
+        self.version: str | None = None
+        self.node: str | None = None
+        self.ignoring = False  # within the list of ignored GPUs
+
+    def read(self, line: str) -> None:
+        if line.startswith("#"):
+            return
+        if found := _VERSION.search(line):
+            self.version = found[1] if "Version=" not in line or "NodeHostName=" in line else self.version
+        if found := _PRINTED.search(line):
+            if self.ignoring:
+                self._keep("ignored", Message(found[0], found[1]))
+            return
+        self.ignoring = False
+        if _STARTED.search(line):  # a missing file would have been fatal
+            self.messages.pop("awaited_files", None)
+            self.messages.pop("missing_files", None)
+        self._read_record(line)
+        self._read_message(line)
+
+    def _read_message(self, line: str) -> None:
+        if found := _SHORTFALL.search(line):
+            self.facts["shortfall"] = Shortfall(found[0], int(found[1]), int(found[2]))
+            if "Reason=" in line and self.shown:
+                self.node = self.shown["nodename"] or self.node
+            elif named := _NODE.search(line):
+                self.node = named[1]
+        elif found := _DETECTED.search(line):
+            self._begin_again()
+            self.facts["detected"] = int(found[1])
+        elif "autodetected GPUs are being ignored" in line:
+            self.ignoring = True
+            self._keep("ignored", Message("The following autodetected GPUs are being ignored"))
+        elif "Gres Name=gpu " in line:
+            record = gres_line(dict(re.findall(r"\b(\w+)=(\S+)", _lower_keys(line))))
+            if record.files and record.files != "(null)" and len(self.accepted) < DEVICES:
+                self.accepted[record.files] = replace(record, type=None if record.type == "(null)" else record.type)
+        elif found := re.search(r"gres\.conf file (\S+) now exists", line):
+            for field in ("awaited_files", "missing_files"):
+                self.messages.get(field, {}).pop(found[1], None)
+        else:
+            for field, pattern in _MESSAGES:
+                if found := pattern.search(line):
+                    if field != "refused_cores":  # slurmctld says that of a list which slurmd accepted
+                        self.accepted.clear()  # slurmd lists its GPUs last, so those were an earlier start's
+                    self._keep(field, Message(line, found[1]))
+
+    def _begin_again(self) -> None:
+        """AutoDetect ran, so what an earlier start said of it no longer holds."""
+        self.accepted.clear()
+        for field in ("ignored", "unmatched", "fileless", "missing_plugins", "missing_libraries", "contradicted"):
+            self.messages.pop(field, None)
+
+    def _keep(self, field: str, message: Message) -> None:
+        kept = self.messages.setdefault(field, {})
+        if len(kept) < DEVICES:
+            kept[message.subject or ""] = message
+
+    def _read_record(self, line: str) -> None:
+        line = _GREP_PREFIX.sub("", line)
+        pairs, rest = split_pairs(next(statements([line]), (0, ""))[1])
+        first = next(iter(pairs), None)
+        if first == "state" or "cputot" in pairs:  # scontrol's; slurm.conf has a State too
+            name = pairs.get("nodename") or (self.shown or {}).get("nodename", "")
+            if found := _STATE.search(line):
+                self.states[name] = found[1]
+        if first in SETTINGS:
+            self.settings[first] = pairs[first]
+        elif first in ("name", "autodetect", "nodename") and ("name" in pairs or "autodetect" in pairs):
+            is_gres = pairs.keys() <= GRES_KEYS and pairs.get("name", "gpu").lower() == "gpu" and not rest
+            if is_gres and len(self.gres_lines) < DEVICES:
+                self.gres_lines[gres_line(pairs)] = None
+        elif first == "nodename" and pairs[first].lower() == "default":
+            self.defaults |= pairs
+        elif first == "nodename" and len(self.nodes) < DEVICES:
+            self.shown = self.nodes.setdefault(pairs[first], dict(self.defaults))
+            self.shown |= pairs
+        elif first in _SCONTROL_KEYS and (self.shown is not None or first == "gres"):
+            if self.shown is None:  # grep took the name away
+                self.shown = self.nodes.setdefault("", {"nodename": ""})
+            self.shown |= pairs
+
+    def evidence(self) -> Slurm | None:
+        fields: dict[str, Any] = {field: tuple(kept.values()) for field, kept in self.messages.items()}
+        # Of several nodes, the one that was drained; its state is the longest.
+        state = (
+            self.states.get(self.node or "") or self.states.get("") or max(self.states.values(), key=len, default=None)
+        )
+        log = SlurmLog(accepted=tuple(self.accepted.values()), state=state, **(fields | self.facts))
+        nodes: list[NodeLine] = [node_line(pairs) for pairs in self.nodes.values()]
+        if replace(log, state=None) == SlurmLog() and not self.gres_lines and not any(node.gres for node in nodes):
+            return None
+        return Slurm(
+            version=self.version,
+            node=self.node,
+            gres_lines=tuple(self.gres_lines) or None,
+            node_lines=tuple(nodes) or None,
+            settings=self.settings,
+            log=log,
+        )
+
+
+def _lower_keys(line: str) -> str:
+    return re.sub(r"\b\w+=", lambda key: key[0].lower(), line)
+
+
+_RSMI = "_get_system_gpu_list_rsmi:"
+
+
+def read_rsmi(lines: Iterable[str]) -> Probe | None:
+    """ROCm SMI's answer, as slurmd logs it at debug2. The latest start counts."""
+    devices: dict[int, dict[str, Any]] = {}
+    device: dict[str, Any] | None = None
+    count = None
+    for line in lines:
+        if _RSMI not in line:
+            continue
+        key, _, value = (part.strip() for part in line[:_LONGEST_LINE].partition(_RSMI)[2].partition(":"))
+        if key == "Device count" and value.isdecimal():
+            devices, device, count = {}, None, int(value)
+        elif (found := re.fullmatch(r"GPU index (\d{1,3})", key)) or (key in ("Name", "Brand/Type") and device is None):
+            index = int(found[1]) if found else 0
+            device = devices[index] = {"index": index}
+        if device is None:
+            continue
+        if key in ("Name", "Brand/Type"):
+            device["name"] = device.get("name") or value
+        elif key.startswith("PCI") and (found := re.fullmatch(r"(\d{1,9}):(\d{1,3}):(\d{1,2})\.([0-7])", value)):
+            device["pci"] = format_address(*map(int, found.groups()))  # logged in decimal
+        elif key.startswith("Device File") and (found := re.fullmatch(r"/dev/dri/renderD(\d{1,6})", value)):
+            device["render_minor"] = int(found[1])
+    if not devices:
+        return None
+    listed = tuple(ApiDevice(kind="gpu", vendor_id=0x1002, **fields) for fields in devices.values())
+    return Probe("rsmi", "ok", devices=listed, complete=count == len(listed))
