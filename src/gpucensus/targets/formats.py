@@ -69,8 +69,12 @@ def spell(archs: Sequence[Arch], name: str) -> Spelled:
     return Spelled(lines, notes)
 
 
+def _without_modes(arch: str) -> str:
+    return arch.partition(":")[0]
+
+
 def _bare(arch: str) -> str:
-    return arch.removesuffix("a") if arch.startswith("sm_") else arch.partition(":")[0]
+    return arch.removesuffix("a") if arch.startswith("sm_") else _without_modes(arch)
 
 
 def _joined(separator: str, archs: list[Arch]) -> str:
@@ -87,10 +91,6 @@ def _nvcc(vendor: str, archs: list[Arch]) -> list[str]:
 
 def _sycl(vendor: str, archs: list[Arch]) -> list[str]:
     return [intel.sycl_target(found.arch) if vendor == "intel" else f"{vendor}_gpu_{found.arch}" for found in archs]
-
-
-def _sycl_shorten(arch: str) -> str:
-    return arch if arch == "sm_90a" else _bare(arch)
 
 
 def _cmake(vendor: str, archs: list[Arch]) -> list[str]:
@@ -123,10 +123,8 @@ def _spack(vendor: str, archs: list[Arch]) -> list[str]:
 
 
 def _spack_shorten(arch: str) -> str:
-    if arch.startswith("sm_"):
-        return arch if arch in ("sm_90a", "sm_100a", "sm_101a", "sm_120a") else _bare(arch)
     without_sramecc = ":".join(part for part in arch.split(":") if not part.startswith("sramecc"))
-    return without_sramecc if without_sramecc in _SPACK_MODES else _bare(arch)
+    return without_sramecc if without_sramecc in _SPACK_MODES else _without_modes(arch)
 
 
 _BOTH = ("nvidia", "amd")
@@ -134,7 +132,7 @@ _FORMATS = {
     "clang": _Format(_BOTH, _offload_arch, mixes_vendors=False),
     "nvcc": _Format(("nvidia",), _nvcc),
     "hipcc": _Format(("amd",), _offload_arch),
-    "sycl": _Format((*_BOTH, "intel"), _sycl, shorten=_sycl_shorten),
+    "sycl": _Format((*_BOTH, "intel"), _sycl, shorten=_without_modes),
     "cmake": _Format(_BOTH, _cmake),
     "torch": _Format(_BOTH, _torch),
     "magma": _Format(_BOTH, _magma, mixes_vendors=False, shorten=_bare),

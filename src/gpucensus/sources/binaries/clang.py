@@ -20,7 +20,8 @@ MOST_TARGETS = 512  # in one bundle or offload binary
 _LONGEST_ID = 256
 _MOST_STRINGS = 64
 
-_NEXT_BUNDLE = re.compile(rb"CCOB[\1-\3]\0[\0\1]\0|" + BUNDLE_MAGIC)
+# Version 1 does not state its size. A plain bundle must follow padding, since zstd may leave its magic readable.
+_NEXT_BUNDLE = re.compile(rb"CCOB[\1-\3]\0[\0\1]\0|\0{8}" + BUNDLE_MAGIC)
 _COMPRESSED_HEADERS = {1: "<8x4x8x", 2: "<8xI4x8x", 3: "<8xQ8x8x"}  # from version 2 on, with the total size
 _AMD_TARGET = re.compile(r"gfx[0-9a-z-]+(?::[a-z-]+[+-])*$")
 _NVIDIA_TARGET = re.compile(r"sm_\d{2,3}[af]?$")
@@ -74,7 +75,7 @@ def _compressed(bundle: Span) -> tuple[Modules, int]:
     layout = _COMPRESSED_HEADERS[version]
     header_size = struct.calcsize(layout)
     stated = bundle.unpack(layout, 0, "a compressed bundle's header")
-    size = stated[0] if stated else bundle.search(_NEXT_BUNDLE, header_size, len(BUNDLE_MAGIC))
+    size = stated[0] if stated else bundle.search(_NEXT_BUNDLE, header_size, 8 + len(BUNDLE_MAGIC))
     if size < header_size:
         raise Corrupt("a compressed bundle is shorter than its header")
     plain = Inflation(bundle.part(header_size, size - header_size, "a compressed bundle"), "zstd" if method else "zlib")

@@ -35,7 +35,7 @@ def read_path(path: str) -> list[Binary]:
         raise InputError(f"{path} {_DAMAGED}: {error}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    return _with_text_paths(found + _kernels_beside(path))
+    return _with_text_paths(_with_kernels_beside(path, found))
 
 
 def read_folder(folder: str) -> list[Binary]:
@@ -122,15 +122,16 @@ def _home(path: str) -> str:
     return os.path.dirname(folder) if os.path.basename(folder).startswith("gfx") else folder
 
 
-def _kernels_beside(path: str) -> list[Binary]:
+def _with_kernels_beside(path: str, found: list[Binary]) -> list[Binary]:
     real = os.path.realpath(path)
     library = _KERNELS_BESIDE.match(os.path.basename(real))
     if not library:
-        return []
+        return found
     for folder in _kernel_folders(os.path.join(os.path.dirname(real), library[1])):
-        if found := read_folder(folder):
-            return found
-    return [Binary(path, unread=f"its kernels are kept elsewhere, and {library[1]}/library is not beside it")]
+        if kernels := read_folder(folder):
+            return found + kernels
+    missing = f"most of its kernels are kept elsewhere, and {library[1]}/library is not beside it"
+    return [replace(binary, unread=binary.unread or missing) for binary in found]
 
 
 def _kernel_folders(home: str) -> Iterator[str]:

@@ -64,7 +64,7 @@ def _has_no_kernel(cubin: Span, packed: int, flags: int) -> bool:
         start = Inflation(cubin.part(0, packed or cubin.size, "a cubin"), "zstd").take(_LARGEST_EMPTY_CUBIN + 1)
         return len(start) <= _LARGEST_EMPTY_CUBIN and b"text" not in start
     start = cubin.peek(0, cubin.size)
-    return b"symtab" in start and b"text" not in start
+    return b"shstrtab" in start and b"text" not in start
 
 
 def after_linking(linked: list[Modules], relocatable: list[Modules]) -> list[Modules]:

@@ -1,0 +1,62 @@
+import os
+
+import pytest
+
+from tests.gpu_code import cuda_library, elf, fatbin, hip_library, write
+from tests.machines import Machine
+from tests.support import gpucensus, gpucensus_json
+
+FILES = {"native": cuda_library(90), "jit": fatbin((1, 80, 0)), "none": cuda_library(80), "unknown": elf({})}
+
+
+@pytest.mark.parametrize(
+    ("verdict", "statuses"), [("native", [0, 0, 0]), ("jit", [0, 0, 1]), ("unknown", [0, 1, 1]), ("none", [1, 1, 1])]
+)
+def test_exit_status(verdict, statuses, tmp_path):
+    path = write(tmp_path / "lib.so", FILES[verdict])
+    runs = [gpucensus("fits", path, "--arch=sm_90", *more) for more in ([], ["--require=jit"], ["--require=native"])]
+    assert [done.returncode for done in runs] == statuses
+    assert f"sm_90: {verdict}\n" in runs[0].stdout
+
+
+def test_with_no_gpu_the_targets_are_listed_without_a_verdict(tmp_path):
+    args = ("fits", write(tmp_path / "lib.so", FILES["jit"]), "--from", Machine(tmp_path / "machine").root)
+    found = gpucensus_json(*args)
+    assert (found["schema"], found["verdicts"]) == (1, [])
+    assert found["targets"] == [{"arch": "sm_80", "kind": "ptx", "modules": 1}]
+    assert [gpucensus(*args, *more).returncode for more in ([], ["--require=jit"])] == [0, 1]
+
+
+def test_the_files_that_do_not_fit_are_named_with_the_fix(tmp_path):
+    write(tmp_path / "good.so", hip_library("gfx1100"))
+    write(tmp_path / "bad.so", hip_library("gfx906"))
+    printed = gpucensus("fits", tmp_path, "--arch", "gfx1100").stdout
+    assert "bad.so: none" in printed
+    assert "good.so" not in printed
+    assert "--offload-arch=gfx1100" in printed
+
+
+def test_odd_file_names_stay_text(tmp_path):
+    write(tmp_path / os.fsdecode(b"\x1b[2J\xff.so"), FILES["none"])
+    assert "\x1b" not in gpucensus("fits", tmp_path, "--arch", "sm_90").stdout
+    assert gpucensus_json("fits", tmp_path, "--arch", "sm_90")["files"][0]["path"].endswith("\ufffd.so")
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ([], "name a file"),
+        (["absent"], "absent: No such file"),
+        (["cut.so"], "cut.so is cut short or corrupt"),
+        (["notes.txt"], "notes.txt is not a program"),
+        (["lib.so", "--arch", ""], "not an architecture"),
+        (["lib.so", "--driver", "new"], "not a driver's version"),
+        (["--package", "not_installed_here"], "is not installed"),
+    ],
+)
+def test_bad_input_gets_one_line(args, words, tmp_path):
+    for name, data in {"lib.so": FILES["native"], "cut.so": FILES["native"][:-9], "notes.txt": b"hello"}.items():
+        write(tmp_path / name, data)
+    done = gpucensus("fits", *args, cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert words in done.stderr

@@ -1,0 +1,150 @@
+"""What the real compilers write, compared with what the vendors' own tools read in it."""
+
+import re
+from collections import Counter
+
+import pytest
+
+import gpucensus
+from gpucensus.sources.binaries.amd import _PROCESSORS
+from tests.gpu_code import gencode, hip_kernel, librocrand, nvcc, nvidia_tool, offload_archs, run, write
+from tests.support import need_program
+
+MANY = gencode("sm_90a", "sm_100f", "compute_80", "compute_90a")
+AMD = ("gfx906", "gfx90a:sramecc+:xnack-", "gfx1010")
+
+
+def targets(path):
+    return {(target.arch, target.kind): target.modules for target in gpucensus.fits(path, arch="sm_90").targets}
+
+
+def verdict(path, arch):
+    return gpucensus.fits(path, arch=arch).verdicts[0]
+
+
+def by_cuobjdump(path):
+    listing = run(nvidia_tool("cuobjdump"), path)
+    found = re.findall(r"Fatbin (elf|ptx|nvvm) code:\s+=+\s+arch = (\w+)", listing)
+    return Counter((arch, {"elf": "cubin", "ptx": "ptx", "nvvm": "lto"}[kind]) for kind, arch in found)
+
+
+def by_bundler(path, tmp_path):
+    run(need_program("objcopy"), "-O", "binary", "--only-section=.hip_fatbin", path, tmp_path / "bundle")
+    ids = run(need_program("clang-offload-bundler-19"), "--list", "--type=o", f"--input={tmp_path / 'bundle'}").split()
+    return {(each.partition("--")[2], "amdgpu"): 1 for each in ids if not each.startswith("host")}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        MANY,
+        ["-fatbin", *gencode("sm_80", "compute_80"), "-Xfatbin=-compress-all", "--compress-mode=size"],
+        ["-c", *gencode("sm_80", "compute_80"), "-Xfatbin=-compress-all", "--compress-mode=speed"],
+        ["-c", "-rdc=true", *gencode("sm_80", "lto_90")],
+        ["-lib", *gencode("sm_86")],
+    ],
+    ids=["program", "zstd-fatbin", "lz4-object", "lto", "static-library"],
+)
+def test_nvcc_builds_agree_with_cuobjdump(flags):
+    built = nvcc(*flags)
+    assert targets(built) == by_cuobjdump(built) != {}
+    assert verdict(built, "sm_89").coverage.total == 1
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90a", "sm_100a"])
+def test_a_bare_cubin_agrees_with_cuobjdump(arch):
+    built = nvcc("-cubin", f"-arch={arch}")
+    assert f".{arch}.cubin" in run(nvidia_tool("cuobjdump"), "-lelf", built)
+    assert targets(built) == {(arch, "cubin"): 1}
+
+
+def test_ptx_states_the_version_that_the_driver_must_know(tmp_path):
+    text = nvcc("-ptx", "-arch=sm_80").read_bytes()
+    for built in (write(tmp_path / "k.ptx", text.replace(b"\n", b"\r\n")), nvcc(*MANY)):
+        assert gpucensus.fits(built, arch="sm_89", driver="575.51.03").verdicts[0].verdict == "none"
+        assert gpucensus.fits(built, arch="sm_89", driver="13.9").verdicts[0].verdict == "jit"
+
+
+@pytest.mark.parametrize("packing", [[], ["size"], ["speed"]], ids=["plain", "zstd", "lz4"])
+def test_the_empty_module_of_the_link_step_does_not_count(packing, tmp_path):
+    flags = [flag for mode in packing for flag in ("-Xfatbin=-compress-all", f"--compress-mode={mode}")]
+    built = write(tmp_path / "k.o", nvcc("-c", *gencode("sm_90", "compute_90")).read_bytes())
+    run(nvidia_tool("nvcc"), "-arch=sm_75", *flags, built, "-o", tmp_path / "program")
+    assert ("sm_75", "cubin") in targets(tmp_path / "program")
+    found = [verdict(tmp_path / "program", arch) for arch in ("sm_75", "sm_90", "sm_120")]
+    assert [(each.verdict, each.coverage.total) for each in found] == [("none", 1), ("native", 1), ("jit", 1)]
+
+
+def test_relocatable_code_is_linked_again_from_its_ptx():
+    built = nvcc("-rdc=true", "-arch=sm_80")
+    assert [verdict(built, arch).verdict for arch in ("sm_75", "sm_86", "sm_90")] == ["none", "native", "jit"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--offload-compress"]], ids=["plain", "compressed"])
+def test_bundles_agree_with_the_bundler(flags, tmp_path):
+    built = hip_kernel("-c", *offload_archs(*AMD), *flags)
+    assert targets(built) == by_bundler(built, tmp_path) == {(arch, "amdgpu"): 1 for arch in AMD}
+
+
+def test_librocrand_agrees_with_the_bundler(tmp_path):
+    assert targets(librocrand()) == by_bundler(librocrand(), tmp_path)
+    archs = ("gfx90a", "gfx906:xnack-", "gfx906:xnack+", "gfx1010")
+    assert [verdict(librocrand(), arch).verdict for arch in archs] == ["native", "native", "none", "none"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["-c", "-fgpu-rdc"], ["-c", "-fgpu-rdc", "--offload-new-driver"], ["--cuda-device-only"]],
+    ids=["bundle-sections", "llvm-offloading", "bare-bundle"],
+)
+def test_clangs_other_containers(flags):
+    assert targets(hip_kernel(*flags, *offload_archs(*AMD))) == {(arch, "amdgpu"): 1 for arch in AMD}
+
+
+def test_every_module_of_a_library_is_read(tmp_path):
+    objects = [
+        hip_kernel("-c", "-fPIC", *offload_archs(*AMD)),
+        hip_kernel("-c", "-fPIC", "--offload-compress", "--offload-arch=gfx906", name="second"),
+        hip_kernel("-c", "-fPIC", "--offload-arch=gfx906", name="third"),
+    ]
+    run(need_program("gcc"), "-shared", *objects, "-o", tmp_path / "lib.so")
+    run(need_program("ar"), "qc", tmp_path / "lib.a", *objects)
+    for library in (tmp_path / "lib.so", tmp_path / "lib.a"):
+        assert targets(library) == {(arch, "amdgpu"): 3 if arch == "gfx906" else 1 for arch in AMD}
+
+
+@pytest.mark.parametrize(("arch", "gpu"), [("gfx90a:sramecc-:xnack+",) * 2, ("gfx11-generic", "gfx1151")])
+def test_a_bare_code_object(arch, gpu):
+    built = hip_kernel(
+        "--cuda-device-only", "--no-gpu-bundle-output", "-mcode-object-version=6", f"--offload-arch={arch}"
+    )
+    assert targets(built) == {(arch, "amdgpu"): 1}
+    assert verdict(built, gpu).verdict == "native"
+
+
+def test_processor_numbers_agree_with_llvm(tmp_path):
+    clang = need_program("clang-19")
+    newer_than_llvm_19 = {"950", "1153", "1250", "1251", "9-4-generic", "12-5-generic"}
+    for name in set(_PROCESSORS.values()) - newer_than_llvm_19:
+        assemble = [clang, "-cc1as", "-triple", "amdgcn-amd-amdhsa", "-filetype", "obj", "-o", tmp_path / "empty.o"]
+        run(*assemble, "-target-cpu", f"gfx{name}", input="")
+        assert targets(tmp_path / "empty.o") == {(f"gfx{name}", "amdgpu"): 1}
+
+
+def test_a_windows_library(tmp_path):
+    built = hip_kernel("-c", "--target=x86_64-pc-windows-msvc", "--offload-arch=gfx1100")
+    link = [need_program("lld-link-19"), "/dll", "/noentry", "/nodefaultlib", "/force:unresolved"]
+    run(*link, built, f"/out:{tmp_path / 'k.dll'}")
+    assert targets(tmp_path / "k.dll") == {("gfx1100", "amdgpu"): 1}
+
+
+def test_the_offload_packager_with_nvidia_images(tmp_path):
+    images = [
+        f"--image=file={write(tmp_path / name, built.read_bytes())},triple=nvptx64-nvidia-cuda,arch={arch},kind=cuda"
+        for name, built, arch in [
+            ("k.cubin", nvcc("-cubin", "-arch=sm_75"), "sm_75"),
+            ("k.s", nvcc("-ptx", "-arch=sm_80"), "sm_80"),
+        ]
+    ]
+    run(need_program("clang-offload-packager-19"), *images, "-o", tmp_path / "packed")
+    assert targets(tmp_path / "packed") == {("sm_75", "cubin"): 1, ("sm_80", "ptx"): 1}

@@ -1,0 +1,37 @@
+import pytest
+
+from gpucensus.model.binaries import Binary, Modules
+from gpucensus.model.targets import Coverage
+from gpucensus.targets.names import parse_code, parse_gpu
+from gpucensus.targets.verdicts import judge
+
+
+def modules(built, count, empty=False):
+    return Modules(tuple(code for name in built.split() for code in parse_code(name)), count, empty)
+
+
+def verdict(gpu, *all_modules):
+    return judge([Binary("lib.so", all_modules)], parse_gpu(gpu))
+
+
+@pytest.mark.parametrize(
+    ("native", "jit", "none", "expected"),
+    [(440, 0, 4, "native"), (4, 0, 440, "none"), (40, 0, 440, "none"), (1, 0, 1, "none"), (2, 2, 3, "jit")],
+)
+def test_a_file_gets_what_most_of_its_modules_reach(native, jit, none, expected):
+    found = verdict("sm_90", modules("sm_90", native), modules("compute_80", jit), modules("sm_80", none))
+    assert (found.verdict, found.coverage) == (expected, Coverage(native, jit, none))
+
+
+def test_a_library_that_keeps_each_generations_kernels_apart():
+    library = [modules("sm_80", 30), modules("sm_90a", 270), modules("sm_120", 50), modules("sm_100", 780, empty=True)]
+    found = [verdict(gpu, *library).verdict for gpu in ("sm_75", "sm_80", "sm_90", "sm_100")]
+    assert found == ["none", "native", "native", "unknown"]
+
+
+def test_modules_without_kernels_prove_nothing():
+    assert {verdict(gpu, modules("sm_75", 1, empty=True)).verdict for gpu in ("sm_75", "sm_90")} == {"unknown"}
+
+
+def test_a_file_with_both_vendors_code_is_judged_by_the_gpus_own():
+    assert verdict("gfx942", modules("sm_90", 9), modules("gfx942", 1)).verdict == "native"
