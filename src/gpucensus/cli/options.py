@@ -48,7 +48,12 @@ def saved_machine(args: Namespace) -> Snapshot | None:
         return None
     from gpucensus.api.census import load
 
-    return load(*paths)
+    from .output import warn
+
+    saved = load(*paths)
+    if saved.recognised:
+        warn(f"recognised {', '.join(saved.recognised)}")
+    return saved
 
 
 def _seconds(text: str) -> float:

@@ -5,13 +5,17 @@ from __future__ import annotations
 import os
 import sys
 
+from msgspec.structs import replace
+
 from gpucensus.model.errors import InputError
 from gpucensus.model.limits import MIB, TEXT_BYTES
 from gpucensus.model.snapshot import Snapshot
+from gpucensus.model.version import VERSION
 
 from ..machine import read_copy
 from ..roots import Folder
 from .archive import is_archive, read_archive
+from .merge import merge
 from .snapshots import decode_snapshot, find_snapshot, within_limits
 from .streams import Readable, uncompressed
 
@@ -60,7 +64,19 @@ def _read_file(file: Readable) -> Snapshot:
     text = _to_text(data)
     if document := find_snapshot(text):
         return decode_snapshot(document)
-    raise InputError("is not a snapshot, nor a tar archive of a machine")
+    return _read_text(text)
+
+
+def _read_text(text: str) -> Snapshot:
+    from ..text.ticket import READABLE, observations
+
+    seen = list(observations(text))
+    if not seen:
+        raise InputError(f"holds nothing that can be read: a snapshot, a tar archive, {', '.join(READABLE)}")
+    try:
+        return replace(merge(seen), written_by=VERSION)
+    except InputError as error:
+        raise InputError(str(error).removeprefix("the input ")) from None
 
 
 def _to_text(data: bytes) -> str:

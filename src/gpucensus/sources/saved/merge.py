@@ -1,62 +1,133 @@
-"""Several files of one machine, as one snapshot."""
+"""Several observations of one machine, as one snapshot: the outputs in a ticket, or several files."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import astuple, replace
 
 from gpucensus.model.errors import InputError
 from gpucensus.model.kernel import DeviceNode, DrmNode, KfdNode, NvidiaGpu, PciFunction
 from gpucensus.model.probes import Probe
 from gpucensus.model.snapshot import Snapshot
 
-#: Records that describe one thing when this field is equal, and the fields on which they must then agree.
-_IDENTITIES: dict[type, tuple[str, tuple[str, ...]]] = {
-    PciFunction: ("address", ("vendor_id", "device_id", "unique_id")),
-    NvidiaGpu: ("pci", ("uuid",)),
-    KfdNode: ("number", ("device_id",)),
-    DrmNode: ("name", ()),
-    DeviceNode: ("path", ()),
+#: Records that describe one thing when this field is equal.
+_KEYS: dict[type, str] = {
+    PciFunction: "address",
+    NvidiaGpu: "pci",
+    KfdNode: "number",
+    DrmNode: "name",
+    DeviceNode: "path",
 }
+#: Lists that each observation adds to. Any other is one value, which a later one replaces.
+_GATHERED = ("recognised", "kernel_parameters")
 
 
 def merge(snapshots: Sequence[Snapshot]) -> Snapshot:
     """A later value replaces an earlier one, except that each API's answers are all kept."""
-    merged: Snapshot = reduce(_merge, snapshots)
+    if len(snapshots) > 1:
+        _check_identities(snapshots)
+    merged: Snapshot = _merge(list(snapshots))
     return merged
 
 
-def _merge(old: Any, new: Any) -> Any:
-    if old is None or new is None:
-        return new if old is None else old
-    if isinstance(old, Struct):
-        fields = {name: _merge(value, getattr(new, name)) for name, value in asdict(old).items()}
-        if "complete" in fields:
-            fields["complete"] = old.complete or new.complete  # type: ignore[attr-defined]
-        return type(old)(**fields)
-    if isinstance(old, dict):
-        return old | new
-    if isinstance(old, tuple):
-        return _merge_lists(old, new)
-    return new
+def _merge(values: list[Any], field: str = "") -> Any:
+    values = [value for value in values if value is not None]
+    if len(values) < 2:
+        return values[0] if values else None
+    last = values[-1]
+    if isinstance(last, Struct):
+        return _merge_records(values)
+    if isinstance(last, dict):
+        return {key: item for value in values for key, item in value.items()}
+    if isinstance(last, tuple):
+        return _merge_lists([value for value in values if value], field)
+    return last
 
 
-def _merge_lists(old: tuple[Any, ...], new: tuple[Any, ...]) -> tuple[Any, ...]:
-    if not old or not new:
-        return old or new
-    if isinstance(old[0], Probe):
-        return old + tuple(probe for probe in new if probe not in old)
-    if type(old[0]) not in _IDENTITIES:
-        return new
-    key, fixed = _IDENTITIES[type(old[0])]
-    records = {getattr(record, key): record for record in old}
-    for record in new:
-        known = records.get(name := getattr(record, key))
-        if any(len({getattr(known, field, None), getattr(record, field)} - {None}) > 1 for field in fixed):
-            raise InputError(f"the input is ambiguous: it shows two different cards at {name}, so two machines")
-        records[name] = _merge(known, record)
-    return tuple(records.values())
+def _merge_records(records: list[Any]) -> Any:
+    kind = type(records[0])
+    defaults = dict(zip(reversed(kind.__struct_fields__), reversed(kind.__struct_defaults__), strict=False))
+    fields = {}
+    for field, column in zip(kind.__struct_fields__, zip(*map(astuple, records), strict=True), strict=True):
+        default = defaults.get(field)
+        said = [value for value in column if value != default]
+        fields[field] = _merge(said, field) if said else column[0]
+    merged = kind(**fields)
+    if isinstance(merged, PciFunction) and merged.bound is False:
+        return replace(merged, driver=None)
+    if isinstance(merged, DeviceNode) and merged.usable:
+        return replace(merged, error=None)
+    return merged
+
+
+def _merge_lists(lists: list[tuple[Any, ...]], field: str) -> tuple[Any, ...]:
+    items = [item for each in lists for item in each]
+    if not items or len(lists) == 1:
+        return tuple(items)
+    if isinstance(items[0], Probe):
+        return _each_answer(items)
+    if key := _KEYS.get(type(items[0])):
+        groups: dict[object, list[Any]] = {}
+        for item in items:
+            groups.setdefault(getattr(item, key), []).append(item)
+        return tuple(_merge(group) for group in groups.values())
+    return tuple(dict.fromkeys(items)) if field in _GATHERED else lists[-1]
+
+
+def _each_answer(probes: list[Probe]) -> tuple[Probe, ...]:
+    """In order. Of an answer that keeps coming, as in a monitor's log, only the first and the last time count."""
+    first: dict[Probe, int] = {}
+    last: dict[Probe, int] = {}
+    for position, probe in enumerate(probes):
+        first.setdefault(probe, position)
+        last[probe] = position
+    kept, latest = [], dict[str, Probe]()
+    for position in sorted({*first.values(), *last.values()}):
+        if latest.get((probe := probes[position]).api) != probe:
+            kept.append(probe)
+            latest[probe.api] = probe
+    return tuple(kept)
+
+
+def _check_identities(snapshots: Sequence[Snapshot]) -> None:
+    """Drivers, versions and what is visible can all change on one machine. What sits at an address does not."""
+    facts: dict[tuple[object, str], object] = {}
+    for snapshot in snapshots:
+        for place, what, value in _identities(snapshot):
+            if value is not None and facts.setdefault((place, what), value) != value:
+                raise InputError(
+                    f"the input is ambiguous: it shows two different cards at {place}, so two machines; "
+                    "give one at a time, or compare them with 'gpucensus diff'"
+                )
+
+
+def _identities(snapshot: Snapshot) -> Iterable[tuple[object, str, object]]:
+    for function in snapshot.bus.functions if snapshot.bus else ():
+        yield function.address, "vendor", function.vendor_id
+        yield function.address, "device", function.device_id
+        yield function.address, "unique id", function.unique_id
+        # pci.ids rewords its names, but keeps the chip's code.
+        chip = re.match(r"[A-Z]{2}\d{2,3}|(?:Navi|Vega) \d+", function.listed_name or "")
+        yield function.address, "chip", chip[0] if chip else None
+    for gpu in (snapshot.nvidia.gpus or ()) if snapshot.nvidia else ():
+        yield gpu.pci, "uuid", gpu.uuid
+    for node in snapshot.kfd or ():
+        yield f"KFD node {node.number}", "device", node.device_id
+    for probe in snapshot.probes:
+        for device in probe.devices if probe.api in ("nvml", "rsmi") else ():
+            if device.pci and device.domain_known:
+                yield device.pci, "vendor", device.vendor_id
+                yield device.pci, f"{probe.api} device", device.device_id
+                if probe.api == "nvml":
+                    yield device.pci, "uuid", device.uuid
+                    yield device.pci, "model", _model(device.name or "")
+
+
+def _model(name: str) -> str | None:
+    """The model's number, which outlasts the changes that drivers make to a name. None if the name was cut short."""
+    number = None if "..." in name else re.search(r"\d+", name)
+    return number[0] if number else None

@@ -1,0 +1,43 @@
+"""Undoing what terminals, mail and issue trackers do to output."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+_LONGEST_LINE = 4096  # bounds the work of every pattern
+_CHUNK = 1 << 20
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|[()][0-9A-Z]|[=>])")
+_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b-\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
+_STRAIGHT_QUOTES = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
+# Quoting, and the time that `docker logs -t` and CI systems put before each line.
+_MARGIN = re.compile(r"\n(?=[>\d])(?:> ?)*(?:\d{4}-\d\d-\d\dT[\d:.]{8,18}Z ?)?")
+_FENCE = re.compile(r"\n(?:```+|~~~+|\{code[^}\n]*\}|\{noformat\}|</?pre>|\[/?code\])(?: ?[a-z]{1,12}(?=\n))?")
+_ITEM_END = re.compile(r'(?<=,) ?(?=")|(?<=>) ?(?=<)')
+
+
+def clean(text: str) -> str:
+    """Each line that says something, after a newline, unindented and with single spaces. A newline ends the whole."""
+    return "".join(map(_clean_lines, _chunks(text.replace("\r", "\n")))) + "\n"
+
+
+def _chunks(text: str) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _CHUNK) + 1 or len(text)
+        yield text[start:end]
+        start = end
+
+
+def _clean_lines(text: str) -> str:
+    text = _INVISIBLE.sub("", _ESCAPE.sub("", text))
+    for curly, straight in _STRAIGHT_QUOTES.items():
+        text = text.replace(curly, straight)
+    text = "\n".join(["", *(" ".join(line.split()) for line in text.splitlines()), ""])
+    lines = _FENCE.sub("\n", _MARGIN.sub("\n", text)).split("\n")
+    return "".join("\n" + (line if len(line) <= _LONGEST_LINE else _broken(line)) for line in lines if line)
+
+
+def _broken(line: str) -> str:
+    """JSON and XML can come as one line."""
+    return "\n".join(part[:_LONGEST_LINE] for part in _ITEM_END.split(line) if part)

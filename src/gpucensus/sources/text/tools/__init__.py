@@ -1,0 +1,1 @@
+"""Readers of whole outputs, one file a tool."""

@@ -1,0 +1,43 @@
+"""From the values that rocm-smi and amd-smi print to the device that ROCm SMI's library would describe."""
+
+from __future__ import annotations
+
+import re
+
+from gpucensus.model.probes import ApiDevice, Probe
+
+from ...probes.child import spelling
+from ..fields import Record, address, counts_from_zero, known, number, size
+
+
+def probe_of(cards: dict[int, Record], driver: str | None, *, complete: bool) -> Probe:
+    devices = tuple(_describe(index, cards[index]) for index in sorted(cards))
+    complete = complete and counts_from_zero(sorted(cards))
+    return Probe("rsmi", "ok", driver_version=known(driver), devices=devices, complete=complete)
+
+
+def _describe(index: int, record: Record) -> ApiDevice:
+    name, partition = record.get("name"), number(record.get("partition")) or None
+    return ApiDevice(
+        index=index,
+        name=name if name == "" else known(name),
+        kind="gpu",
+        vendor_id=spelling.AMD,
+        device_id=number(record.get("device id"), 16) or None,
+        pci=address(record.get("pci")),
+        uuid=spelling.rocr_uuid(f"{number(record.get('unique id'), 16) or 0:016x}"),
+        arch=_arch(record.get("gfx", "").lower()),
+        memory=size(record.get("memory")),
+        serial=known(record.get("serial")) if record.get("serial") != "0" else None,
+        firmware=known(record.get("firmware")),
+        render_minor=number(record.get("render", "").removeprefix("renderD")),
+        partition_index=partition,
+    )
+
+
+def _arch(text: str) -> str | None:
+    """Some versions print the numbers in decimal, or padded: gfx9010 is gfx90a, and gfx11001 is gfx1101."""
+    if padded := re.fullmatch(r"gfx(9)(\d)(1[0-5])|gfx(1\d)(\d)(0\d|1[0-5])", text):
+        major, minor, step = filter(None, padded.groups())
+        return f"gfx{major}{minor}{int(step):x}"
+    return text if re.fullmatch(r"gfx(?:[6-9]|1\d)[0-9a-f]{2}", text) else None

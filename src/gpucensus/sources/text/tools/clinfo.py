@@ -1,0 +1,246 @@
+"""clinfo: the full report, --raw, --json and -l, and the older program of the same name from AMD's SDK."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from gpucensus.model.probes import ApiDevice, Failure, Platform, Probe
+from gpucensus.model.snapshot import Snapshot
+
+from ...probes.child import spelling
+from ..blocks import Block
+from ..fields import Record, address, answer, counts_from_zero, json_pairs, known, line, number, runs, size, uuid, yes
+from ..names import kind_from_name, vendor_from_name
+
+# Each property's labels: in the report, then in --raw and --json, then (with a colon) in AMD's program.
+_LABELS = {
+    "platforms": ("number of platforms", "#platforms"),
+    "devices": ("number of devices", "#devices"),
+    "platform name": ("platform name", "cl_platform_name"),
+    "platform vendor": ("platform vendor", "cl_platform_vendor"),
+    "platform version": ("platform version", "cl_platform_version"),
+    "name": ("device name", "cl_device_name", "name:"),
+    "type": ("device type", "cl_device_type"),
+    "vendor id": ("device vendor id", "cl_device_vendor_id", "vendor id:", "device id:"),
+    "device id": ("device pci-e id (amd)", "cl_device_pcie_id_amd", "device id (intel)", "cl_device_id_intel"),
+    "board": ("device board name (amd)", "cl_device_board_name_amd", "board name:"),
+    "bus": ("device pci bus info (khr)", "cl_device_pci_bus_info_khr"),
+    "topology": (
+        "device topology (amd)",
+        "device topology (nv)",
+        "cl_device_topology_amd",
+        "cl_device_topology_nv",
+        "device topology:",
+    ),
+    "nv domain": ("cl_device_pci_domain_id_nv",),
+    "nv bus": ("cl_device_pci_bus_id_nv",),
+    "nv slot": ("cl_device_pci_slot_id_nv",),
+    "capability": ("compute capability (nv)", "nvidia compute capability", "cl_device_compute_capability_major_nv"),
+    "capability minor": ("cl_device_compute_capability_minor_nv",),
+    "ip": ("device ip (intel)", "cl_device_ip_version_intel"),
+    "uuid": ("device uuid", "cl_device_uuid_khr"),
+    "memory": ("global memory size", "cl_device_global_mem_size"),
+    "unified": ("unified memory for host and device", "cl_device_host_unified_memory"),
+    "driver": ("driver version", "cl_driver_version"),
+}
+_PROPERTIES = {label.rstrip(":"): key for key, labels in _LABELS.items() for label in labels}
+_ANY_LABEL = "|".join(re.escape(label) for labels in _LABELS.values() for label in labels)
+_PROPERTY = line(rf"(?:\[\w+/[\d*]+\] )?({_ANY_LABEL}):?(?: (?!:)(.*))?")
+_BANNER = line(r"(?:number of platforms|#platforms):? \d+")
+_SIGN = line(r"(?:\[\w+/[\d*]+\] )?(?:(?:cl_)?platform[ _]name|number of platforms|device type: cl_).*")
+_END = line(r"null platform behavior|icd loader properties|hsa system attributes")
+_JSON = re.compile(r'"platforms"\s?:\s?\[', re.IGNORECASE)
+_LIST_START = line(r"platform #0: .*")
+_LIST_ITEM = line(r"(?:[`+|'\\]?-* ?)(platform|device) #(\d{1,4}): ?(.*)")
+_RAW_LIST_ITEM = line(r"\d{1,4}(\.\d{1,4})?: (.*)")
+_NO_PLATFORM = Probe("opencl", "failed", error=Failure("clGetPlatformIDs", -1001, "CL_PLATFORM_NOT_FOUND_KHR"))
+
+
+def read(block: Block) -> Iterator[Snapshot]:
+    command = block.run("clinfo")
+    if command and block.silent and not command.filters:
+        yield answer(_NO_PLATFORM)
+    for text in runs(block.text, _LIST_START):
+        if items := _LIST_ITEM.findall(text):
+            yield from _list(block, items)
+    if "--raw" in block.arguments("clinfo") and (items := _RAW_LIST_ITEM.findall(block.text)):
+        yield from _list(block, [("device" if index else "platform", index[1:], name) for index, name in items])
+    for text in runs(block.text, _JSON):
+        if _JSON.match(text) and re.search(r'(?i)"(?:cl_platform_name|icd_loader)"|^"platforms" ?: ?\[\s?\]\s?}', text):
+            yield answer(_from_json(text))
+    for text in runs(block.text, _BANNER):
+        if (first := _SIGN.search(text)) or command:
+            end = _END.search(text, first.start() if first else 0)
+            lines = _PROPERTY.findall(text, 0, end.start() + 1 if end else len(text))
+            pairs = [(_PROPERTIES[label.lower().rstrip(":")], value) for label, value in lines]
+            if probe := _from_report(pairs, repeats=not end and not block.shows("clinfo", "NULL platform behavior")):
+                yield answer(probe)
+
+
+def _list(block: Block, items: list[tuple[str, str, str]]) -> Iterator[Snapshot]:
+    platforms: list[Platform] = []
+    devices = []
+    for what, index, name in items:
+        if what.lower() == "platform":
+            platforms.append(Platform(known(name)))
+        elif platforms or block.run("clinfo"):  # many programs print "Device #0: ..."
+            devices.append(_device({"name": name}, int(index), len(platforms) - 1 if platforms else None, platforms))
+    if platforms or devices:
+        numbered = counts_from_zero(int(index) for what, index, _ in items if index and what.lower() == "platform")
+        complete = numbered and block.shows("clinfo", "Platform #") and block.shows("clinfo", "Device #")
+        yield answer(Probe("opencl", "ok", platforms=tuple(platforms), devices=tuple(devices), complete=complete))
+
+
+def _from_json(text: str) -> Probe:
+    platforms: list[Record] = []
+    lists: list[list[Record]] = []
+    opened, ended, online = "", False, True
+    for label, value in json_pairs(text):
+        if label == "icd_loader":
+            ended = True
+            break
+        if label in ("online", "offline"):
+            online = label == "online"
+            lists += [[]] if online else []
+        key = _PROPERTIES.get(label, "") if label.startswith("cl_") else opened if label == "raw" else ""
+        opened = key if value is None else ""
+        if key and value is not None and online:
+            group = platforms if key.startswith("platform ") or not lists else lists[-1]
+            group += [{}] if not group or key in group[-1] else []
+            group[-1][key] = value
+    if not platforms:
+        return _NO_PLATFORM
+    complete = len(lists) == len(platforms) and (ended or bool(re.search(r"\]\s?\}\s?\]\s?\}", text)))
+    return _probe(platforms, dict(enumerate(lists[: len(platforms)])), complete=complete)
+
+
+def _from_report(pairs: Iterable[tuple[str, str]], *, repeats: bool) -> Probe | None:
+    """The platforms are described, and then each is named again above its devices.
+
+    The report ends with trials that name some devices yet again. With `repeats`, grep dropped the heading above those.
+    """
+    platforms: list[Record] = []
+    lists: dict[int | None, list[Record]] = {}
+    counts: dict[int | None, int | None] = {}
+    total, current, titled = None, None, False
+    for key, value in pairs:
+        if key == "platforms":
+            total = number(value)
+        elif key.startswith("platform "):
+            platforms += [{}] if not titled or key in platforms[-1] else []
+            platforms[-1][key], titled = value, True
+        else:
+            if titled:
+                current, titled = _claim(platforms, lists, again=repeats and key != "devices"), False
+            devices = lists.setdefault(current, [])
+            if key == "devices":
+                counts[current] = number(value)
+            else:
+                _add_property(devices, key, value)
+    if total == 0:
+        return _NO_PLATFORM
+
+    for position, devices in lists.items():
+        devices[:] = [device for device in devices if {"name", "board", "type"} & device.keys()]
+        if counts.get(position) is not None:
+            del devices[counts[position] :]
+        elif repeats:
+            devices[:] = {device.get("name") or device.get("board"): device for device in reversed(devices)}.values()
+            devices.reverse()
+    if repeats and total is None:
+        names = [platform.get("platform name") for platform in platforms]
+        total = max([len(set(names)), *(position + 1 for position in lists if position is not None)])
+    platforms = platforms[:total]
+    if not platforms and not any(lists.values()):
+        return None
+    complete = total == len(counts) and all(len(lists[position]) == count for position, count in counts.items())
+    return _probe(platforms, lists, complete=complete)
+
+
+def _claim(platforms: list[Record], taken: dict[int | None, list[Record]], *, again: bool) -> int:
+    """The position of the platform that the last name is a heading for."""
+    name = platforms[-1].get("platform name")
+    same = [position for position, other in enumerate(platforms[:-1][:256]) if other.get("platform name") == name]
+    position = next((position for position in same if position not in taken), same[0] if same and again else None)
+    if position is None:
+        return len(platforms) - 1
+    platforms.pop()
+    return position
+
+
+def _add_property(devices: list[Record], key: str, value: str) -> None:
+    if not devices or (key in devices[-1] and key in ("name", "type", "board")):
+        devices.append({})
+    devices[-1].setdefault(key, value)
+
+
+def _probe(
+    described: list[Record], lists: dict[int | None, list[Record]] | dict[int, list[Record]], *, complete: bool
+) -> Probe:
+    platforms = [
+        Platform(*(known(record.get(f"platform {key}")) for key in ("name", "vendor", "version")))
+        for record in described
+    ]
+    devices = [
+        _device(record, index, position if position is not None and position < len(platforms) else None, platforms)
+        for position, listed in lists.items()
+        for index, record in enumerate(listed)
+    ]
+    return Probe("opencl", "ok", platforms=tuple(platforms), devices=tuple(devices), complete=complete)
+
+
+def _device(record: Record, index: int, position: int | None, platforms: list[Platform]) -> ApiDevice:
+    name, platform = known(record.get("name")), "" if position is None else platforms[position].name or ""
+    vendor_id = record.get("vendor id", "")
+    vendor = number(vendor_id, 16 if vendor_id.endswith("h") else 10) or vendor_from_name(name, record.get("board"))
+    claims = record.get("type", "").lower()
+    if claims.isdecimal():  # CL_DEVICE_TYPE's bits
+        claims = " ".join(word for bit, word in ((2, "cpu"), (4, "gpu"), (8, "accelerator")) if int(claims) & bit)
+    kinds = [kind for kind in ("cpu", "gpu", "accelerator") if kind in claims]
+    device = ApiDevice(
+        index=index,
+        platform=position,
+        name=name,
+        kind=kinds[0] if kinds else kind_from_name(name, platform),  # type: ignore[arg-type]
+        vendor_id=vendor,
+        uuid=uuid(record.get("uuid"), vendor),
+        memory=size(record.get("memory")),
+        driver_version=known(record.get("driver")),
+    )
+    if device.kind == "cpu":
+        return device
+    target = spelling.amd_target((name or "").lower().partition(" ")[0])
+    capability = re.fullmatch(r"(\d\d?)\.(\d)", ".".join(record[key] for key in record if key.startswith("capability")))
+    pci, domain_known = _place(record)
+    unified = record.get("unified", "").lower().removeprefix("cl_")
+    return replace(
+        device,
+        name=known(record.get("board")) or name,
+        vendor_id=vendor or vendor_from_name(platform),
+        device_id=number(record.get("device id")) or None,
+        pci=pci,
+        domain_known=domain_known,
+        arch=f"sm_{capability[1]}{capability[2]}"
+        if capability
+        else target.get("arch") or spelling.intel_arch(number(record.get("ip"))),
+        features=tuple(target.get("features", ())),
+        integrated={"0": False, "1": True}.get(unified, yes(unified)),
+    )
+
+
+def _place(record: Record) -> tuple[str | None, bool]:
+    """The address, and whether its domain is known. AMD's extension has none, though clinfo prints 0000."""
+    if pci := address(record.get("bus", "").rpartition(" ")[2]):
+        return pci, True
+    bus, slot, domain = (number(record.get(f"nv {part}")) for part in ("bus", "slot", "domain"))
+    if bus is not None and slot is not None:
+        return spelling.pci(domain or 0, bus, slot >> 3, slot & 7), domain is not None
+    # A bus above 127 was printed as a signed byte: "B#-63", or "ffffffc1".
+    topology = record.get("topology", "").lower()
+    if parts := re.search(r"b#(-?\d{1,3}), d#(\d\d?), f#(\d)", topology):
+        return spelling.pci(0, int(parts[1]) & 0xFF, int(parts[2]), int(parts[3])), False
+    pci = address(topology.rpartition(" ")[2].replace("ffffff", "", 1))
+    return pci, not pci or not pci.startswith("0000:")

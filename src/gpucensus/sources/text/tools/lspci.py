@@ -1,0 +1,200 @@
+"""lspci: plain, -n, -nn, -D, -k, -v to -vvv, -mm and -vmm."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gpucensus.model.kernel import GPU_CLASSES, Bar, Bus, PcieLink, PciFunction
+from gpucensus.model.snapshot import Snapshot
+
+from ..blocks import Block
+from ..fields import ADDRESS, Record, address, evidence, line, number, records, runs, size
+
+_BRIDGE, _OTHER_BRIDGE, _OTHER = 0x0604, 0x0680, 0xFFFF
+_CLASSES = {
+    "vga compatible controller": 0x0300,
+    "3d controller": 0x0302,
+    "display controller": 0x0380,
+    "processing accelerators": 0x1200,
+    "pci bridge": _BRIDGE,
+    "bridge": _OTHER_BRIDGE,
+}
+_OTHER_CLASS = re.compile(
+    r".*(?:controller|bridge|device|peripheral|smbus|iommu|pic|memory|interface|processor|adapter|counters"
+    r"|instrumentation|class)(?: \[\w+\])?|(?:class )?[0-9a-f]{4}",
+    re.IGNORECASE,
+)
+# As pci.ids has named them over the years. Without -n, only the name tells the vendor.
+_VENDORS = {
+    r"nvidia corporation": 0x10DE,
+    r"advanced micro devices,? inc\. \[amd/ati\]|advanced micro devices \[amd\] nee ati|ati technologies inc": 0x1002,
+    r"advanced micro devices,? inc\. \[amd\]": 0x1022,
+    r"intel corp(?:oration|\.)": 0x8086,
+    r"aspeed technology, inc\.": 0x1A03,
+    r"matrox (?:electronics systems ltd|graphics, inc)\.": 0x102B,
+    r"cirrus logic": 0x1013,
+    r"vmware(?: inc)?": 0x15AD,
+    r"red hat,? inc\.?": 0x1AF4,
+    r"microsoft corporation": 0x1414,
+    r"amazon\.com, inc\.": 0x1D0F,
+    r"google, inc\.": 0x1AE0,
+    r"innotek systemberatung gmbh": 0x80EE,
+    r"xensource, inc\.": 0x5853,
+    r"parallels, inc\.": 0x1AB8,
+    r"huawei technologies co\., ltd\.": 0x19E5,
+    r"silicon motion, inc\.": 0x126F,
+    r"xgi technology inc\. \(extreme graphics innovation\)": 0x18CA,
+    r"moore threads technology co\.,? ?ltd": 0x1ED5,
+    r"habana labs ltd\.": 0x1DA3,
+    r"xilinx corporation": 0x10EE,
+}
+_HEADER = line(rf"({ADDRESS}) ([^:\n]{{3,60}}): (.*)")
+_QUOTED = line(rf'({ADDRESS}) "([^"\n]*)" "([^"\n]*)" "([^"\n]*)"(?: -r(\w\w))?.*')
+_SLOT = line(rf"(?:slot|device): {ADDRESS}")
+_TAGGED = line(r"(slot|class|s?vendor|s?device|rev|driver|module|numanode): (.*)")
+_DETAIL = line(r"(subsystem|kernel driver in use|kernel modules|numa node|lnkcap|lnksta|flags): (.*)")
+_REGION = line(r"(?:region (\d): )?(?:\[virtual\] )?(memory|i/o ports) at (\S+)(.*)")
+_IDS = re.compile(r"(?:^|\[|device )([0-9a-f]{4}):([0-9a-f]{4})\]?$", re.IGNORECASE)
+_SAMPLES = [f"00:00.0 {name}: " for name in ("VGA compatible controller", "3D controller", "Display controller")]
+
+
+def read(block: Block) -> Iterator[Snapshot]:
+    listed = [*_listed(block), *_quoted(block.text), *_tagged(block.text)]
+    if listed or (block.silent and block.run("lspci")):
+        wanted = [
+            f for f in listed if f.pci_class in GPU_CLASSES or (f.pci_class, f.vendor_id) == (_OTHER_BRIDGE, 0x10DE)
+        ]
+        # One at a time, so that merging notices two cards at one address.
+        yield from (evidence(bus=Bus((function,))) for function in wanted)
+        yield evidence(bus=Bus(complete=_is_complete(block, listed)))
+
+
+def _is_complete(block: Block, listed: list[PciFunction]) -> bool:
+    if any(re.match(r"-\w*[sd]", word) for word in block.arguments("lspci")):
+        return False
+    if not all(block.shows("lspci", sample) for sample in _SAMPLES):
+        return False
+    if (command := block.run("lspci")) and (command.filters or block.closed):
+        return True
+    # A whole list begins at the root, holds more than cards, and goes on to what is behind its bridges.
+    others = [function for function in listed if function.pci_class not in GPU_CLASSES]
+    bridges = any(function.pci_class == _BRIDGE for function in others)
+    behind = any(function.address[-7:-5] != "00" for function in listed)
+    return len(others) >= 4 and listed[0].address.endswith(":00:00.0") and (behind or not bridges)
+
+
+def _listed(block: Block) -> Iterator[PciFunction]:
+    command = block.run("lspci")
+    driver_asked = any(re.match(r"-[a-zA-Z]*[kv]", word) for word in block.arguments("lspci"))
+    driver_shown = block.shows("lspci", "Kernel driver in use: ")
+    context = command.lines_after if command else 0
+    for text in runs(block.text, _HEADER):
+        header = _HEADER.match(text)
+        pci_class = _class(header[2]) if header else None
+        if not header or pci_class is None:
+            continue
+        if pci_class in (_OTHER, _BRIDGE):
+            yield PciFunction(address(header[1]) or "", pci_class)
+            continue
+        details = {key.lower(): value for key, value in reversed(_DETAIL.findall(text))}
+        # The driver's line comes before the modules', and else ends the record.
+        ended = driver_asked and (block.closed or not block.text.endswith(text))
+        if driver_shown:
+            unbound = ended or "kernel modules" in details
+        else:
+            unbound = context > 0 and ("kernel modules" in details or (ended and text.count("\n") - 2 < context))
+        yield _function(header[1], pci_class, header[3], details, unbound=unbound, bars=_bars(text))
+
+
+def _quoted(text: str) -> Iterator[PciFunction]:
+    for slot, pci_class, vendor, device, revision in _QUOTED.findall(text):
+        yield _from_tags({"slot": slot, "class": pci_class, "vendor": vendor, "device": device, "rev": revision})
+
+
+def _tagged(text: str) -> Iterator[PciFunction]:
+    for run in runs(text, _SLOT):
+        if slot := _SLOT.match(run):
+            pairs = ((key.lower(), value) for key, value in _TAGGED.findall(run, slot.end()))
+            for tags in records(pairs, once=()):
+                if "class" in tags:
+                    yield _from_tags({**tags, "slot": slot[0].split()[1]})
+
+
+def _from_tags(tags: Record) -> PciFunction:
+    def joined(vendor: str, device: str) -> str:
+        """As the one-line form has it."""
+        parts = [re.fullmatch(r"(?i)(?:(.*) \[)?([0-9a-f]{4})\]?", tags.get(key, "")) for key in (vendor, device)]
+        if parts[0] and parts[1]:
+            return f"{parts[0][1] or ''} {parts[1][1] or ''} [{parts[0][2]}:{parts[1][2]}]".strip()
+        return f"{tags.get(vendor, '')} {tags.get(device, '')}"
+
+    details = {
+        "subsystem": joined("svendor", "sdevice"),
+        "kernel driver in use": tags.get("driver", ""),
+        "numa node": tags.get("numanode", ""),
+    }
+    description = joined("vendor", "device") + (f" (rev {tags['rev']})" if tags.get("rev") else "")
+    return _function(tags["slot"], _class(tags["class"]) or _OTHER, description, details, unbound="module" in tags)
+
+
+def _class(name: str) -> int | None:
+    """None for a line that only looks like lspci's."""
+    if code := re.search(r"(?i)(?:^|^class |\[)([0-9a-f]{4})\]?$", name):
+        return int(code[1], 16) if int(code[1], 16) in _CLASSES.values() else _OTHER
+    return _CLASSES.get(name.lower(), _OTHER if _OTHER_CLASS.fullmatch(name) else None)
+
+
+def _function(
+    slot: str, pci_class: int, description: str, details: Record, *, unbound: bool, bars: tuple[Bar, ...] | None = None
+) -> PciFunction:
+    revision = re.search(r"(?i) \(rev ([0-9a-f]{2})\)", description)
+    vendor_id, device_id, name = _identify(re.split(r"(?i) \((?:rev|prog-if) ", description)[0])
+    subsystem = _IDS.search(details.get("subsystem", ""))
+    driver = details.get("kernel driver in use", "").partition(" ")[0].lower() or None
+    in_flags = re.search(r"NUMA node (\d+)", details.get("flags", ""))
+    link = PcieLink(*_link(details.get("lnksta")), *_link(details.get("lnkcap")))
+    return PciFunction(
+        address=address(slot) or slot,
+        pci_class=pci_class,
+        vendor_id=vendor_id,
+        device_id=device_id,
+        revision=int(revision[1], 16) if revision else None,
+        subsystem_vendor_id=int(subsystem[1], 16) if subsystem else None,
+        subsystem_device_id=int(subsystem[2], 16) if subsystem else None,
+        driver=driver,
+        bound=True if driver else False if unbound else None,
+        link=None if link == PcieLink() else link,
+        numa_node=number(in_flags[1] if in_flags else details.get("numa node")),
+        bars=bars,
+        listed_name=name,
+    )
+
+
+def _identify(description: str) -> tuple[int | None, int | None, str | None]:
+    vendor_id = device_id = None
+    if ids := _IDS.search(description):
+        vendor_id, device_id, description = int(ids[1], 16), int(ids[2], 16), description[: ids.start()]
+    for pattern, known_id in _VENDORS.items():
+        if vendor := re.match(pattern, description, re.IGNORECASE):
+            vendor_id, description = vendor_id or known_id, description[vendor.end() :]
+            break
+    if unnamed := re.fullmatch(r"(?i) ?(?:device ?([0-9a-f]{4})?)? ?", description):
+        return vendor_id, int(unnamed[1], 16) if unnamed[1] else device_id, None
+    return vendor_id, device_id, description.strip()[:200]
+
+
+def _link(text: str | None) -> tuple[float | None, int | None]:
+    speed, width = re.search(r"Speed (\d{1,3}(?:\.\d)?)GT/s", text or ""), re.search(r"Width x(\d\d?)\b", text or "")
+    return float(speed[1]) if speed else None, int(width[1]) if width and 0 < int(width[1]) <= 32 else None
+
+
+def _bars(text: str) -> tuple[Bar, ...] | None:
+    """The regions after the first capability are those of virtual functions."""
+    bars, following = [], 0
+    for given, space, start, rest in _REGION.findall(re.split(r"(?i)\ncapabilities:", text)[0] + "\n")[:6]:
+        position = int(given) if given else following
+        following = position + 1 + ("64-bit" in rest)
+        if space.lower() == "memory":
+            bars.append(Bar(position, number(start, 16) or 0, size(rest.lower().partition("[size=")[2]) or 0))
+    return tuple(bars) or None
