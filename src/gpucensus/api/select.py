@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gpucensus.model.errors import InputError
 from gpucensus.model.filters import FilterArguments, Filters
 from gpucensus.model.limits import TIMEOUT
-from gpucensus.model.probes import APIS, Api, ApiDevice, Platform, Probe, ProbeRequest
+from gpucensus.model.probes import APIS, Api, ApiDevice, Failure, Platform, Probe, ProbeRequest
 from gpucensus.model.selection import Selection
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.selection.choosing import apis_to_ask, unrepeated, usable
@@ -91,6 +91,9 @@ def _together(drivers: Sequence[str], answers: Sequence[Probe]) -> Probe:
         if answer.status == "ok":
             devices += (replace(device, platform=len(platforms) + (device.platform or 0)) for device in answer.devices)
             platforms += (replace(platform, library=driver) for platform in answer.platforms)
+        elif answer.status in ("crashed", "timeout"):
+            what = "crashed" if answer.status == "crashed" else "did not answer in time"
+            platforms.append(Platform(library=driver, error=Failure(message=f"this OpenCL driver {what}")))
     return Probe("opencl", "ok", platforms=tuple(platforms), devices=tuple(devices)) if platforms else answers[0]
 
 

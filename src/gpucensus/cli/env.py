@@ -47,13 +47,14 @@ def _script(selection: Selection, *, fish: bool) -> Iterator[str]:
     if selection.cpus:
         # $$ would be the outer shell in a subshell. This comes first, since a shell may exec its last command.
         yield f"sh -c 'taskset -cp {format_cpus(selection.cpus)} $PPID' >/dev/null;"
-    # Unsetting comes before setting, because in fish it fails for a variable that is not set.
-    for name, value in sorted(selection.environment.items(), key=lambda variable: variable[1] is not None):
+    for name, value in selection.environment.items():
         if value is None:
             yield f"set -e -g {name};" if fish else f"unset {name};"
         elif fish:
             yield "set -gx {} '{}';".format(name, value.replace("\\", "\\\\").replace("'", "\\'"))
         else:
             yield f"export {name}={shlex.quote(value)};"
+    if fish:
+        yield "true;"  # erasing a variable that is not set fails, and setting one keeps that status
     for why in selection.unrestricted.values():
         yield f"# {plain(why)}"

@@ -23,7 +23,7 @@ class Removal(Answer):
 
 
 class Matches(Answer):
-    units: tuple[Device, ...]  # in the order of `--device`, else discrete cards first
+    units: tuple[Device, ...]  # in the order of `--device`, else of `--platform`, else discrete cards first
     removed: tuple[Removal, ...]
     shortfall: str | None  # why these are not enough: there is none, fewer than `--count`, or a named one is missing
 

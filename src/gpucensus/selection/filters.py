@@ -53,7 +53,7 @@ def match(
     device that it could serve.
     """
     validate(filters)
-    kept: list[tuple[int, Device]] = []
+    kept: list[tuple[tuple[int, ...], Device]] = []
     removed = []
     answered: set[str] = set()
     for card in inventory.devices:
@@ -69,7 +69,8 @@ def match(
                 removed.append(Removal(unit.id, unit.name, *objection))
             else:
                 answered.update(names)
-                kept.append((filters.device.index(names[0]) if names else bool(card.memory_shared), unit))
+                preferred = _platform_place(unit, card, filters, snapshot), bool(card.memory_shared)
+                kept.append(((filters.device.index(names[0]),) if names else preferred, unit))
     units = tuple(unit for _, unit in sorted(kept, key=lambda ranked: ranked[0]))
     return Matches(units, tuple(removed), _shortfall(inventory, filters, len(units), answered))
 
@@ -157,14 +158,11 @@ def _objections(
     cuda = snapshot.probe("cuda") if filters.api == "cuda" and unit.partition == "mig" else None
     if filters.api and not (cuda and cuda.devices):
         yield from _api_objections(card, views, filters.api, snapshot)
-    if filters.platform:
-        platforms = [_platform(view, snapshot) for view in views if view.api == "opencl"]
-        if not any(platform_matches(platform, wanted) for platform in platforms for wanted in filters.platform):
-            seen = ", ".join(dict.fromkeys(platform.name or "one without a name" for platform in platforms))
-            if _was_asked(snapshot, "opencl"):
-                yield "platform", f"it is on {seen or 'no OpenCL platform'}", False
-            else:
-                yield "platform", "OpenCL was not asked", True
+    if filters.platform and _platform_place(unit, card, filters, snapshot) == len(filters.platform):
+        if seen := ", ".join(dict.fromkeys(view.platform or "?" for view in views if view.api == "opencl")):
+            yield "platform", f"it is on {seen}", False
+        else:
+            yield "platform", *(_unlisted("opencl", snapshot) or ("opencl was not asked", True))
 
 
 def _api_objections(card: Device, views: tuple[View, ...], api: Api, snapshot: Snapshot) -> Iterator[_Objection]:
@@ -172,14 +170,25 @@ def _api_objections(card: Device, views: tuple[View, ...], api: Api, snapshot: S
         return
     if api in API_VENDORS and (card.kind == "cpu" or API_VENDORS[api] != card.vendor):
         yield "api", f"{api} does not serve it", False
-    elif (probe := snapshot.probe(api)) and _was_asked(snapshot, api):
-        outcome = {"ok": "does not list it", "absent": "is not installed", "timeout": "did not answer in time"}
-        yield "api", f"{api} {outcome.get(probe.status, probe.status)}", probe.status == "ok" and not probe.complete
+    elif unlisted := _unlisted(api, snapshot):
+        yield "api", *unlisted
 
 
-def _was_asked(snapshot: Snapshot, api: Api) -> bool:
+def _unlisted(api: Api, snapshot: Snapshot) -> tuple[str, bool] | None:
+    """Why the API has no view of a device; None if it was not asked."""
     probe = snapshot.probe(api)
-    return probe is not None and probe.status != "skipped"
+    if probe is None or probe.status == "skipped":
+        return None
+    outcome = {"ok": "does not list it", "absent": "is not installed", "timeout": "did not answer in time"}
+    error = f" ({probe.error.name})" if probe.error and probe.error.name else ""
+    return f"{api} {outcome.get(probe.status, probe.status)}{error}", probe.status == "ok" and not probe.complete
+
+
+def _platform_place(unit: Device, card: Device, filters: Filters, snapshot: Snapshot) -> int:
+    """The position of the first wanted platform that has the unit, or else the number of them."""
+    platforms = [_platform(view, snapshot) for view in unit.views + card.views if view.api == "opencl"]
+    places = (n for n, wanted in enumerate(filters.platform) if any(platform_matches(one, wanted) for one in platforms))
+    return next(places, len(filters.platform))
 
 
 def _platform(view: View, snapshot: Snapshot) -> Platform:

@@ -56,10 +56,10 @@ def opencl_drivers(
     selection: Selection, snapshot: Snapshot, inventory: Inventory, filters: Filters, installed: Sequence[str]
 ) -> tuple[Selection, list[str] | None]:
     """The libraries that the program's loader should find, in order; None leaves the loader alone."""
-    libraries, missing = platforms.named(snapshot.probe("opencl"), filters.platform)
-    notes = [f"no OpenCL platform here matches {name!r}" for name in missing]
-    if not libraries:
-        libraries = platforms.canonical(installed, inventory, selection.devices)
+    named, notes = platforms.named(snapshot.probe("opencl"), filters.platform)
+    libraries = platforms.of_use(named, inventory, selection.devices) or platforms.of_use(
+        platforms.canonical(installed, selection.devices), inventory, selection.devices
+    )
     wanted = {unit.parent or unit.id for unit in selection.devices}
     # Mesa serves every GPU but those under NVIDIA's own driver.
     exposed = any(

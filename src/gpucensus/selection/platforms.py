@@ -25,23 +25,30 @@ _DRIVERS = (
 )
 
 
-def canonical(libraries: Iterable[str], inventory: Inventory, chosen: Sequence[Device]) -> list[str]:
-    """GPU vendors first, less those whose GPUs were all passed over. If the CPU was chosen, its drivers lead."""
-    gpus = [unit for unit in chosen if unit.kind == "gpu"]
-    passed_over = {card.vendor for card in inventory.gpus} - {unit.vendor for unit in gpus}
-    kept = {library for library in libraries if _family(library) not in passed_over - {"mesa"}}
-    return sorted(kept, key=lambda library: (not gpus and _family(library) != "cpu", *_order(library)))
+def canonical(libraries: Iterable[str], chosen: Sequence[Device]) -> list[str]:
+    """GPU vendors first. But if the CPU was chosen, its drivers lead: programs take the first platform."""
+    on_cpu = all(unit.kind == "cpu" for unit in chosen)
+    return sorted(set(libraries), key=lambda library: (on_cpu and _family(library) != "cpu", *_order(library)))
 
 
 def named(probe: Probe | None, wanted: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The libraries of the `wanted` platforms in that order, and the names that no platform answers to."""
-    platforms = probe.platforms if probe else ()
-    found = {
-        name: sorted((one.library for one in platforms if one.library and platform_matches(one, name)), key=_order)
-        for name in wanted
-    }
-    libraries = dict.fromkeys(library for name in wanted for library in found[name])
-    return list(libraries), [name for name in wanted if not found[name]]
+    """The libraries of the `wanted` platforms in that order, and a note for each name that gave none."""
+    libraries, notes = [], []
+    for name in wanted:
+        found = [platform for platform in (probe.platforms if probe else ()) if platform_matches(platform, name)]
+        working = sorted((platform.library for platform in found if platform.library and platform.name), key=_order)
+        libraries += working
+        if errors := [f"{one.library}: {one.error.message}" for one in found if one.error and not one.name]:
+            notes += errors
+        elif not working:
+            notes.append(f"no OpenCL platform here matches {name!r}")
+    return list(dict.fromkeys(libraries)), notes
+
+
+def of_use(libraries: Iterable[str], inventory: Inventory, chosen: Sequence[Device]) -> list[str]:
+    """Without the driver of a vendor whose GPUs were all passed over, which would be a platform with no device."""
+    passed_over = {card.vendor for card in inventory.gpus} - {unit.vendor for unit in chosen if unit.kind != "cpu"}
+    return [library for library in libraries if _family(library) not in passed_over - {"mesa"}]
 
 
 def ignores_masks(library: str) -> bool:

@@ -1,0 +1,35 @@
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpucensus.model.devices import Device
+from gpucensus.selection.ranks import Rank, best_share, shares
+
+SHARES = shares([Device(str(n), "gpu", "GPU", local_cpus=f"{n // 2}") for n in range(4)], 1)
+
+
+@given(st.lists(st.sampled_from([(0,), (1,), (0, 1)]), min_size=1, max_size=12), st.randoms())
+def test_however_ranks_are_bound_and_arrive_no_gpu_gets_more_than_its_part(affinities, random):
+    arrivals = list(enumerate(affinities))
+    random.shuffle(arrivals)
+    taken = []
+    for number, affinity in arrivals:
+        taken.append(best_share(SHARES, Rank(number, len(affinities)), affinity, taken))
+    assert max(Counter(taken).values()) == -(-len(affinities) // 4)
+
+
+@given(st.permutations([0, 0, 1, 1]), st.permutations(range(4)))
+def test_evenly_spread_ranks_all_get_a_local_gpu(domains, arrivals):
+    taken = {}
+    for number in arrivals:
+        taken[number] = best_share(SHARES, Rank(number, number + 1), [domains[number]], taken.values())
+    assert [taken[number] // 2 for number in range(4)] == domains
+
+
+@given(st.permutations(range(4)))
+def test_unbound_ranks_take_the_gpu_of_their_number(arrivals):
+    taken = []
+    for number in arrivals:
+        taken.append(best_share(SHARES, Rank(number, 4), [0, 1], taken))
+    assert taken == arrivals
