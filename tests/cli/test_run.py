@@ -189,8 +189,9 @@ def test_platforms_in_any_order(tmp_path, drivers, loader, order):
 def test_one_canonical_order(tmp_path, drivers, loader):
     gpu_node = Machine(tmp_path / "root").cpu()
     gpu_node.nvidia("0000:10:00.0")
+    no_sysfs = {"HWLOC_SYNTHETIC": "pack:1 numa:1(memory=4GB) core:2 pu:1"}  # PoCL needs more of /sys than is imagined
     for order in (list(drivers.values()), list(drivers.values())[::-1]):
-        env = {**loader, **vendors(tmp_path / "vendors", order), "HWLOC_COMPONENTS": "-linux"}
+        env = {**loader, **vendors(tmp_path / "vendors", order), **no_sysfs}
         assert platforms(env=env, prefix=gpu_node.mounted())[0] == ["rusticl", PLATFORMS["pocl"], "Oclgrind"]
         assert platforms("--kind", "cpu", env=env)[0] == [PLATFORMS["pocl"], "rusticl", "Oclgrind"]
 
