@@ -26,7 +26,7 @@ def run_probes(requests: Sequence[ProbeRequest], timeout: float, choose: Chooser
     devices go on to compute on some, under their request's environment. `choose` is given the answers so far, and
     returns pairs of a position in `requests` and a position in that answer's `devices`. The outcomes go into
     `Probe.proofs`, and `choose` is asked again until it names nothing new. A device stays without a proof if its API
-    cannot compute (NVML, HSA, ROCm SMI), if the listing did not end well, or if that request's time is used up.
+    cannot compute (NVML, HSA, ROCm SMI), if the listing did not end well, or if an earlier proof there timed out.
     """
     with Sessions(timeout) as group:
         sessions = [group.start(request.api, request.changes, proving=choose is not None) for request in requests]

@@ -24,22 +24,17 @@ _PATIENCE_AFTER_PROOF = 1.0
 
 
 class Session:
-    """One API under one environment. Its listing and its proofs share one allowance of time."""
+    """One API under one environment. The listing has a deadline, and so has each proof."""
 
     def __init__(self, api: Api, changes: dict[str, str | None], timeout: float, proving: bool) -> None:
         self.api = api
         self.transcript = Transcript()
         self.process: Process | None = None  # while it can be talked to
         self.launched: list[Process] = []
+        self.busy = False  # an answer is awaited
         self.deadline = 0.0
         self._changes, self._timeout, self._proving = changes, timeout, proving
-        self._spent = 0.0
-        self._since: float | None = None  # while an answer is awaited
         self._unread = b""
-
-    @property
-    def busy(self) -> bool:
-        return self._since is not None
 
     def evidence(self) -> Probe:
         return self.transcript.evidence(self.api)
@@ -54,7 +49,7 @@ class Session:
             self._break_off("skipped", f"no process could be started: {error}")
 
     def ask_for_proof(self, device: int) -> None:
-        if self._spent >= self._timeout or not self.transcript.can_prove(device):
+        if not self.transcript.can_prove(device):
             return
         self.transcript.begin_proof(device)
         if self.process:
@@ -62,7 +57,7 @@ class Session:
         else:
             self.launch()  # an earlier proof took the child with it
         if self.process:
-            self.process.write(wire.encode("prove", (device, self.transcript.devices[device])))
+            self.process.write(wire.encode("prove", (device, wire.identity(self.transcript.devices[device]))))
 
     def listen(self) -> None:
         """Takes in what the child has written, and ends the wait if that is the answer or if none will come."""
@@ -71,8 +66,8 @@ class Session:
         *lines, unread = (self._unread + self.process.read(self.process.results)).split(b"\n")
         self._unread = unread[-wire.LONGEST :]
         self.transcript.overhear(self.process.read(self.process.noise))
-        for message in filter(None, map(wire.decode, lines)):
-            self.transcript.record(*message)
+        for tag, content in filter(None, map(wire.decode, lines)):
+            self.transcript.record(tag, content)
         if self.transcript.answered:
             self._stop_clock()
             if ended or not (self._proving and self.transcript.can_prove(0)):
@@ -94,14 +89,12 @@ class Session:
         self.hang_up()
 
     def _start_clock(self) -> None:
-        self._since = time.monotonic()
-        self.deadline = self._since + self._timeout - self._spent
+        self.busy, self.deadline = True, time.monotonic() + self._timeout
 
     def _stop_clock(self) -> None:
-        assert self._since is not None
-        self._spent += time.monotonic() - self._since
-        self._since = None
-        self.transcript.seconds = self._spent
+        self.busy = False
+        if self.transcript.seconds is None:  # the listing's
+            self.transcript.seconds = round(time.monotonic() - self.deadline + self._timeout, 3)
 
 
 class Sessions:

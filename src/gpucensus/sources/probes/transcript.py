@@ -30,7 +30,9 @@ class Transcript:
         return "status" in self._fields and self._proving is None
 
     def can_prove(self, device: int) -> bool:
-        return self._computes and self._fields.get("status") == "ok" and 0 <= device < len(self.devices)
+        """A driver that hung on one device is not given the time to hang on each of the others."""
+        hung = any(proof["status"] == "timeout" for proof in self.proofs)
+        return self._computes and self._fields.get("status") == "ok" and 0 <= device < len(self.devices) and not hung
 
     def begin_proof(self, device: int) -> None:
         self._proving, self._call = device, None
@@ -75,7 +77,7 @@ class Transcript:
             "devices": self.devices,
             "proofs": self.proofs,
             "noise": self._noise.decode(errors="replace").strip() or None,
-            "seconds": self.seconds and round(self.seconds, 3),
+            "seconds": self.seconds,
         }
         return msgspec.convert(self._fields | fields, Probe)
 

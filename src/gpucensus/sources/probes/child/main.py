@@ -8,6 +8,7 @@ import sys
 from .channel import channel
 from .library import MOST, Absent, CallError
 from .proof import attempt
+from .wire import identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def main(api: str, timeout: float) -> None:
     channel.send("computes", api in _COMPUTING)
     devices = _list(_module(api))
     for _, (position, listed) in channel.commands():
-        if position < len(devices) and devices[position][0] == listed:
+        if position < len(devices) and identity(devices[position][0]) == listed:
             channel.send("proof", attempt(_module(f"{api}_proof"), devices[position][1]))
         else:
             channel.send("proof", {"status": "failed", "error": {"message": "the device is no longer listed"}})

@@ -124,7 +124,7 @@ lib = Library(
     },
 )
 
-_KINDS = {
+_KINDS: dict[int, Fields] = {
     VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: {"kind": "gpu", "integrated": True},
     VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: {"kind": "gpu", "integrated": False},
     VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: {"kind": "gpu"},

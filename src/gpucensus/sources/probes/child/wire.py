@@ -2,7 +2,7 @@
 
 From the child: `computes` (whether it can prove), `call` (a function that it is about to call), `probe`, `platform`,
 `device` and `proof` (fields of the model's records of those names). The listing ends with the probe's `status`.
-From the parent: `prove` (a device's position, and its description as it was listed).
+From the parent: `prove` (a device's position, and its identity as it was listed).
 """
 
 from __future__ import annotations
@@ -20,8 +20,13 @@ _MARK = b"gpucensus:"
 _FORMAT = 2  # of marshal, which is built in, unlike json. Every Python 3 reads and writes this one.
 
 
-def encode(tag: str, content: object) -> bytes:
+def encode(tag: str, content: Any) -> bytes:
     return b"\n" + _MARK + marshal.dumps((tag, content), _FORMAT).hex().encode() + b"\n"
+
+
+def identity(device: Fields) -> str:
+    """Enough to notice that a second child has another device at this position."""
+    return ascii([device.get(key) for key in ("pci", "uuid", "platform", "name")])[:500]
 
 
 def decode(line: bytes) -> tuple[str, Any] | None:

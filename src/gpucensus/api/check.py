@@ -1,0 +1,89 @@
+"""Proving that a device computes. Imports come late here, so that the driver starts while they load."""
+
+from __future__ import annotations
+
+import os
+
+from gpucensus.model.errors import InputError
+from gpucensus.model.limits import TIMEOUT
+from gpucensus.sources.probes import Sessions
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from typing_extensions import Unpack
+
+    from gpucensus.model.check import CheckResult
+    from gpucensus.model.devices import Device
+    from gpucensus.model.filters import FilterArguments
+    from gpucensus.model.probes import Api
+    from gpucensus.model.snapshot import Snapshot
+    from gpucensus.selection.proving import Objector
+
+
+def check(
+    *, fits: str | os.PathLike[str] | None = None, timeout: float = TIMEOUT, **filters: Unpack[FilterArguments]
+) -> CheckResult:
+    """Truthy only after a device that matches the filters has computed a right result. Prints nothing.
+
+    `fits` also requires that this binary, wheel or folder has code for the device. No vendor library is loaded in the
+    calling process. A fault of the machine never raises; a bad argument raises InputError.
+    """
+    return examine(filters, fits, timeout)[0]
+
+
+def examine(
+    keywords: Mapping[str, object], fits: str | os.PathLike[str] | None, timeout: float
+) -> tuple[CheckResult, Snapshot]:
+    """The verdict, and the evidence behind it: the kernel's, and that of the APIs that had to be asked."""
+    if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not timeout > 0:
+        raise InputError(f"timeout must be above 0 seconds, not {timeout!r}")
+    with Sessions(timeout) as group:
+        sessions = {api: group.start(api) for api in _head_start(keywords)}
+
+        from msgspec.structs import replace
+
+        from gpucensus.model.filters import Filters
+        from gpucensus.selection import proving
+        from gpucensus.sources.machine import read_machine
+
+        filters = Filters.of(**keywords)
+        proving.validate(filters)
+        objector = None if fits is None else _fitting(fits)
+        snapshot = read_machine(timeout)
+        asked: list[Api] = []
+        while True:
+            step = proving.next_step(snapshot, filters, objector)
+            if isinstance(step, proving.Ask):
+                sessions |= {api: group.start(api) for api in step.apis if api not in sessions}
+                asked.append(step.apis[0])
+                group.wait(sessions[step.apis[0]])
+            elif isinstance(step, proving.Prove):
+                group.prove(sessions[asked[step.probe]], step.position)
+            else:
+                return step, snapshot
+            snapshot = replace(snapshot, probes=tuple(sessions[api].evidence() for api in asked))
+
+
+def _head_start(keywords: Mapping[str, object]) -> list[Api]:
+    """The API that will be asked first, where that can be told at a glance. A wrong guess costs only time."""
+    named: list[Api] = [api for api in ("cuda", "hip", "level-zero", "opencl", "vulkan") if api == keywords.get("api")]
+    if named or any(keywords.get(key) is not None for key in ("api", "platform", "device")):
+        return named
+    for_nvidia = keywords.get("vendor") in (None, "nvidia") and keywords.get("kind") in (None, "gpu")
+    return ["cuda"] if for_nvidia and os.path.exists("/proc/driver/nvidia") else []
+
+
+def _fitting(path: str | os.PathLike[str]) -> Objector:
+    from .targets import read_binaries, verdict_for
+
+    if not isinstance(path, (str, os.PathLike)):
+        raise InputError(f"fits must be a path, not {path!r}")
+    binaries = read_binaries(path)
+
+    def objection(snapshot: Snapshot, device: Device) -> str | None:
+        verdict = verdict_for(binaries, device, snapshot)
+        return None if verdict else f"removed by --fits: {verdict.reason}"
+
+    return objection

@@ -1,0 +1,120 @@
+"""Why `check` says no, once everything has been tried."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from gpucensus.model.check import CheckResult, CheckStatus
+from gpucensus.model.devices import Device, Inventory
+from gpucensus.model.filters import Filters
+from gpucensus.model.probes import Api, Failure, Probe, Proof
+from gpucensus.model.snapshot import Snapshot
+
+from .filters import API_VENDORS, explain, match
+
+#: How each API says that it has no device. That is no fault, unless the machine does have one.
+_NO_DEVICE = (
+    "CUDA_ERROR_NO_DEVICE",
+    "hipErrorNoDevice",
+    "ZE_RESULT_ERROR_UNINITIALIZED",
+    "CL_PLATFORM_NOT_FOUND_KHR",
+    "VK_ERROR_INCOMPATIBLE_DRIVER",
+    "VK_ERROR_INITIALIZATION_FAILED",
+)
+_STATUSES: dict[str, CheckStatus] = {"busy": "busy", "timeout": "timeout", "skipped": "unknown"}
+_VERBS = {"wrong": "computed wrongly", "busy": "is busy", "timeout": "timed out", "skipped": "could not be probed"}
+
+_Trouble = tuple[CheckStatus, str]
+
+
+def refusal(
+    snapshot: Snapshot,
+    inventory: Inventory,
+    filters: Filters,
+    failed: Sequence[tuple[Device, Api, Proof]],
+    passed: int,
+    objector: Callable[[Snapshot, Device], str | None] | None,
+) -> CheckResult:
+    """The first trouble gives the status, and the reason tells them all."""
+    troubles: list[_Trouble] = [
+        (_STATUSES.get(proof.status, "broken"), f"{device.id} ({device.name}) {_outcome(proof)} through {api}{cause}")
+        for device, api, proof in failed
+        for cause in [_cause(proof.error)]
+    ]
+    faults = [trouble for probe in snapshot.probes for trouble in _faults(probe)]
+    if not troubles:
+        troubles = _nothing_to_prove(snapshot, inventory, filters, faults, objector)
+    else:
+        troubles += faults
+    lines = [f"only {passed} of {filters.count} devices computed"] if passed else []
+    return CheckResult(troubles[0][0], "; ".join(dict.fromkeys(lines + [line for _, line in troubles])))
+
+
+def _nothing_to_prove(
+    snapshot: Snapshot,
+    inventory: Inventory,
+    filters: Filters,
+    faults: list[_Trouble],
+    objector: Callable[[Snapshot, Device], str | None] | None,
+) -> list[_Trouble]:
+    # First, what the machine has, whether or not an API lists it.
+    served = API_VENDORS.get(filters.api) if filters.api else None
+    hardware = replace(filters, api=None, platform=(), vendor=filters.vendor or served)
+    present = match(snapshot, inventory, hardware, any_access=bool(filters.api or filters.platform) and not served)
+    ruled_out = [each for each in present.removed if each.filter not in ("kind", "vendor") and not each.unknown]
+    units = list(present.units)
+    unfit = {unit.id: why for unit in units if objector and (why := objector(snapshot, unit))}
+
+    matches = match(snapshot, inventory, filters)
+    absence = [matches.shortfall] if matches.shortfall else []
+    absence += [f"{unit.id} ({unit.name}): {unfit[unit.id]}" for unit in units if unit.id in unfit]
+    absence += explain(matches, filters)
+    if not inventory.gpus or filters.kind == "cpu":
+        absence += [_emptiness(probe) for probe in snapshot.probes if not any(_faults(probe))]
+    absent: list[_Trouble] = [("absent", line) for line in absence]
+
+    units = [unit for unit in units if unit.id not in unfit]
+    if (ruled_out or unfit) and len(units) < (filters.count or 1):
+        return absent
+    return [*faults, *_unlisted(snapshot, units), *absent] or [("absent", "too few distinct devices are listed")]
+
+
+def _unlisted(snapshot: Snapshot, units: list[Device]) -> list[_Trouble]:
+    """Cards that no API lists. With their vendor's own API installed, that is a fault."""
+    troubles: list[_Trouble] = []
+    for unit in units:
+        if unit.kind != "cpu" and not any(view.api != "nvml" for view in unit.views):
+            probes = [probe for probe in snapshot.probes if API_VENDORS.get(probe.api, unit.vendor) == unit.vendor]
+            installed = any(probe.api in API_VENDORS and probe.status != "absent" for probe in probes)
+            answers = ", ".join(map(_emptiness, probes))
+            troubles.append(("broken" if installed else "absent", f"{unit.id} ({unit.name}) is present, but {answers}"))
+    return sorted(troubles, key=lambda trouble: trouble[0] != "broken")
+
+
+def _faults(probe: Probe) -> Iterator[_Trouble]:
+    name = probe.error.name if probe.error else None
+    if probe.status not in ("ok", "absent") and name not in _NO_DEVICE:
+        status = "busy" if name == "CUDA_ERROR_DEVICE_UNAVAILABLE" else _STATUSES.get(probe.status, "broken")
+        yield status, f"{probe.api} {_outcome(probe)}{_cause(probe.error)}"
+    for part in (*probe.platforms, *probe.devices):
+        if part.error:
+            yield "broken", f"{probe.api} failed on {part.name or 'a device'}{_cause(part.error)}"
+
+
+def _emptiness(probe: Probe) -> str:
+    if probe.status == "absent":
+        return f"{probe.api} is not installed"
+    return f"{probe.api} lists {'no such' if probe.devices else 'no'} device{_cause(probe.error)}"
+
+
+def _outcome(attempt: Probe | Proof) -> str:
+    return _VERBS.get(attempt.status, attempt.status)
+
+
+def _cause(error: Failure | None) -> str:
+    if not error:
+        return ""
+    what = error.message or error.name or f"error {error.code}"
+    return f" ({error.call}: {what})" if error.call else f" ({what})"
