@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gpucensus import InputError, select
+from gpucensus import InputError, load, select
 from gpucensus.model.probes import ApiDevice, Probe
 from tests.machines import Machine
 from tests.selection.support import ids, mig_node, mixed_node, nvidia_node, nvidia_uuid, saved, shown
@@ -104,6 +104,12 @@ def test_a_card_without_a_driver_for_computing_is_passed_over(tmp_path):
     selection = select(saved(machine), ids="index")
     assert (ids(selection.devices), selection.environment[CUDA]) == (["0000:10:00.0"], "0")
     assert "vfio-pci" in selection.removed[0].reason
+
+
+def test_a_capture_that_names_no_driver(corpus):
+    selection = select(load(corpus / "machines/pavilion-icl-mx250.tar.gz"), count=1)
+    assert (selection.devices[0].vendor, selection.environment[CUDA]) == ("nvidia", "0")
+    assert selection.notes[0].endswith("is assumed") and selection.devices[0].driver is None
 
 
 def test_amd_is_filtered_once(tmp_path):

@@ -6,17 +6,19 @@ import re
 
 from msgspec.structs import replace
 
+from gpucensus.inventory.join import join
 from gpucensus.model.devices import Device, Inventory
 from gpucensus.model.filters import Filters
 from gpucensus.model.probes import Api
 from gpucensus.model.selection import Matches
 from gpucensus.model.snapshot import Snapshot
 
-from .access import hidden_by, marked
+from .access import hidden_by, mark_masked, marked
 from .filters import match
-from .masks import MASKS, inventory_of
-from .runtimes import MAIN_APIS, Environment, native_units, stages
+from .masks import MASKS
+from .runtimes import DRIVERS, MAIN_APIS, Environment, native_units, stages
 
+ASSUMED = "assumed"  # the source of a driver that the evidence does not name
 _WSL_ADAPTER = 0x1414  # Microsoft's PCI vendor id
 
 
@@ -41,7 +43,7 @@ def unrepeated(environment: Environment) -> dict[str, str | None]:
 def usable(snapshot: Snapshot, filters: Filters) -> tuple[Inventory, Matches]:
     """The inventory, and its matching units in the order that they are handed out. No mask is ever widened."""
     snapshot = replace(snapshot, environment={**snapshot.environment, **unrepeated(snapshot.environment)})
-    inventory = inventory_of(snapshot)
+    inventory = mark_masked(snapshot, _with_drivers(snapshot, join(snapshot)))
     if snapshot.environment.get("GPU_DEVICE_ORDINAL") is not None:  # a scheduler may set only OpenCL's mask
         inventory = marked(inventory, hidden_by(stages(inventory, snapshot.environment, "amd", opencl=True)[-1:]))
     native = {unit.id for vendor in MAIN_APIS for unit in native_units(inventory, vendor)}
@@ -73,6 +75,21 @@ def apis_to_ask(snapshot: Snapshot, inventory: Inventory, matches: Matches, filt
     return apis
 
 
+def _with_drivers(snapshot: Snapshot, inventory: Inventory) -> Inventory:
+    """Saved evidence often says nothing of drivers, which is not to say that there is none."""
+    unbound = {
+        function.address for function in (snapshot.bus.functions if snapshot.bus else ()) if function.bound is False
+    }
+    native = {unit.parent or unit.id for vendor in MAIN_APIS for unit in native_units(inventory, vendor)}
+
+    def assumed(card: Device) -> Device:
+        if card.kind != "gpu" or card.driver or card.vendor not in DRIVERS or card.pci in unbound or card.id in native:
+            return card
+        return replace(card, driver=DRIVERS[card.vendor][0], sources={**card.sources, "driver": ASSUMED})
+
+    return replace(inventory, devices=tuple(map(assumed, inventory.devices)))
+
+
 def _is_uuid(name: str) -> bool:
     return not re.match(r"[0-9]{1,4}(/|$)|.*:", name)
 
@@ -100,7 +117,7 @@ def _veto(unit: Device, card: Device, native: set[str], filters: Filters) -> tup
     if card.vendor not in MAIN_APIS and (card.views or card.nodes):
         return None
     if card.driver is None:
-        return "no driver is known to hold it", False
+        return "no driver holds it", False
     runtime = MAIN_APIS.get(card.vendor or "", "any API")
     return f"under the driver {card.driver}, it is not offered to {runtime}", False
 

@@ -14,6 +14,7 @@ from gpucensus.model.selection import Matches, Selection
 from gpucensus.model.snapshot import Snapshot
 
 from . import cpus, platforms, ranks
+from .choosing import ASSUMED
 from .masks import MASKS
 from .pinning import Pinning
 
@@ -44,11 +45,14 @@ def plan(
     pinning = Pinning(snapshot, inventory, chosen.devices, by_index=options.by_index)
     told = {"GPUCENSUS_DEVICE": ",".join(device.id for device in chosen.devices)}
     asked = [why for api, why in pinning.unrestricted.items() if api == filters.api]
+    assumed = [unit.id for unit in chosen.devices if unit.sources.get("driver") == ASSUMED]
+    doubt = [f"the driver of {', '.join(assumed)} is unknown, so the vendor's own is assumed"] if assumed else []
     return replace(
         chosen,
+        devices=tuple(replace(unit, driver=None) if unit.id in assumed else unit for unit in chosen.devices),
         environment={**told, **pinning.variables, **chosen.environment},
         unrestricted=pinning.unrestricted,
-        notes=tuple(dict.fromkeys([*chosen.notes, *pinning.notes, *asked])),
+        notes=tuple(dict.fromkeys([*chosen.notes, *doubt, *pinning.notes, *asked])),
     )
 
 

@@ -40,6 +40,8 @@ def named(probe: Probe | None, wanted: Sequence[str]) -> tuple[list[str], list[s
         libraries += working
         if errors := [f"{one.library}: {one.error.message}" for one in found if one.error and not one.name]:
             notes += errors
+        elif found and not working:
+            notes.append(f"the OpenCL platform {name!r} cannot be singled out, since its library is unknown")
         elif not working:
             notes.append(f"no OpenCL platform here matches {name!r}")
     return list(dict.fromkeys(libraries)), notes

@@ -13,7 +13,7 @@ from .parsers import Reading, parse_cuda, parse_cuda_order, parse_hip, parse_roc
 Environment = Mapping[str, str | None]
 
 MAIN_APIS: dict[str, Api] = {"nvidia": "cuda", "amd": "hip", "intel": "level-zero"}
-_DRIVERS = {"nvidia": ("nvidia",), "amd": ("amdgpu",), "intel": ("i915", "xe")}
+DRIVERS = {"nvidia": ("nvidia",), "amd": ("amdgpu",), "intel": ("i915", "xe")}
 
 
 class Stage(Answer):
@@ -93,7 +93,7 @@ def _cards(inventory: Inventory, vendor: str) -> list[Device]:
 
 
 def _is_driven(card: Device) -> bool:
-    if card.driver in _DRIVERS[card.vendor or ""]:
+    if card.driver in DRIVERS[card.vendor or ""]:
         return True
     apis = {view.api for device in (card, *card.partitions) for view in device.views}
     # WSL, Jetson and saved text name another driver or none.
