@@ -1,0 +1,97 @@
+"""gpucensus fleet"""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+
+from gpucensus.api import fleet, saving
+from gpucensus.model.comparison import Fleet
+from gpucensus.model.errors import InputError
+from gpucensus.model.nodenames import fold_names
+
+from .options import _seconds, add_json, add_quick, add_timeout
+from .output import print_json
+from .render.progress import showing_progress
+
+_FOR_GATHERING = ("exclude", "output", "remote_command", "ssh_options", "fanout", "node_timeout", "quick")
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-w", "--nodes", action="append", metavar="NODES", help="ask these over ssh, as in 'gpu[001-512]' or @group")
+    add("-x", "--exclude", action="append", metavar="NODES", help="leave these out")
+    add("--srun", action="store_true", help="ask the nodes of this Slurm allocation, through srun")
+    add("--from", dest="saved", metavar="DIR", help="read a file for each node instead (default: $GPUCENSUS_FROM)")
+    add("-o", "--output", metavar="DIR", help="save each node's snapshot here as it arrives")
+    add("--html", metavar="FILE", help="also write the result as one self-contained page")
+    add("--remote-command", metavar="COMMAND", help="how a shell on a node starts gpucensus (default: gpucensus)")
+    add("--ssh-options", metavar="OPTIONS", help="more options for ssh, as in --ssh-options='-l admin'")
+    add("--fanout", type=_positive, metavar="N", help="how many nodes to ask at once (default: clush's, or 64)")
+    add(
+        "--node-timeout",
+        type=_seconds,
+        metavar="SECONDS",
+        help="how long to wait for a node (default: three times --timeout, and 15 more)",
+    )
+    add_quick(parser)
+    add_timeout(parser)
+    add_json(parser)
+
+
+def run(args: Namespace) -> int:
+    if args.html is not None:  # before the nodes are troubled
+        fleet.need_extra("jinja2", "--html")
+        folder = os.path.dirname(os.path.abspath(args.html))
+        if os.path.isdir(args.html or ".") or not (os.path.isdir(folder) or folder == os.path.abspath(args.output or "")):
+            raise InputError(f"cannot write {args.html}: give a file in a folder that exists")
+    result = _fleet(args)
+    if args.json:
+        fields = ("example", "description", "differences", "notes", "findings")
+        groups = [
+            {"nodes": group.nodes, "nodeset": fold_names(group.nodes), **{name: getattr(group, name) for name in fields}}
+            for group in result.groups
+        ]
+        print_json(groups=groups, failed=list(result.failed), reasons=result.failed)
+    else:
+        from .render.comparison import show_fleet
+
+        show_fleet(result)
+    if args.html:
+        from .render.fleet_page import render_page
+
+        saving.write_atomically(args.html, render_page(result).encode())
+    return 0 if result.uniform else 1
+
+
+def _fleet(args: Namespace) -> Fleet:
+    if not (args.nodes or args.srun):
+        folder = args.saved or os.environ.get("GPUCENSUS_FROM")
+        if not folder:
+            raise InputError("say which nodes: -w NODES, --srun or --from DIR (see 'gpucensus fleet --help')")
+        if unused := next((name for name in _FOR_GATHERING if getattr(args, name)), None):
+            raise InputError(f"--{unused.replace('_', '-')} is for gathering, with -w or --srun")
+        with showing_progress("Reading") as progress:
+            return fleet.load_fleet(folder, progress=progress)
+    if args.saved:
+        raise InputError("--from reads saved nodes, so it does not go with -w or --srun")
+    with showing_progress("Gathering") as progress:
+        return fleet.gather_fleet(
+            args.nodes or (),
+            exclude=args.exclude or (),
+            srun=args.srun,
+            remote_command="gpucensus" if args.remote_command is None else args.remote_command,
+            folder=args.output,
+            quick=args.quick,
+            timeout=args.timeout,
+            node_timeout=args.node_timeout,
+            fanout=args.fanout,
+            ssh_options=args.ssh_options,
+            progress=progress,
+        )
+
+
+def _positive(text: str) -> int:
+    if not (text.isdecimal() and int(text) > 0):
+        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)

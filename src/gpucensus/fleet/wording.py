@@ -1,0 +1,22 @@
+"""Words that the summaries of differences share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpucensus.model.probes import APIS, Api
+
+API_TITLES: dict[Api, str] = dict(
+    zip(APIS, ("NVML", "CUDA", "HIP", "HSA", "ROCm SMI", "OpenCL", "Level Zero", "Vulkan"), strict=True)
+)
+NOUNS = {"gpu": "GPU", "display": "display adapter", "accelerator": "accelerator"}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int = 8) -> str:
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -1,0 +1,155 @@
+"""Running one command on many nodes at once. Each node's answer is handed over as soon as it is whole."""
+
+from __future__ import annotations
+
+import configparser
+import math
+import os
+import resource
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ClusterShell import Task as tasks
+from ClusterShell.Defaults import config_paths
+from ClusterShell.Event import EventHandler
+from ClusterShell.NodeSet import NodeSet
+from ClusterShell.Propagation import RouteResolvingError
+from ClusterShell.Topology import TopologyError
+
+from gpucensus.model.errors import InputError
+
+from .reply import Gathered, Reply
+from .srun import step_command
+
+Receiver = Callable[[str, Gathered | InputError], None]
+
+_SETTINGS = {"fanout": int, "connect_timeout": float, "ssh_user": str, "ssh_path": str, "ssh_options": str}
+
+
+def gather(
+    nodes: Sequence[str],
+    command: str,
+    receive: Receiver,
+    *,
+    seconds: float,
+    srun: bool = False,
+    fanout: int | None = None,
+    ssh_options: str | None = None,
+) -> None:
+    """`receive` is called exactly once for each node. Each has `seconds` from when its turn comes."""
+    settings = _site_settings() | {k: v for k, v in {"fanout": fanout, "ssh_options": ssh_options}.items() if v}
+    for name in ("ssh_path", "ssh_options"):
+        try:
+            shlex.split(settings.get(name, ""))
+        except ValueError as error:
+            raise InputError(f"cannot use the ssh options {settings[name]}: {error}") from None
+    # Each connection holds up to three pipes open.
+    settings["fanout"] = max(1, min(settings.get("fanout", 64), resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4 - 8))
+
+    listener = _Listener(nodes, receive, seconds)
+    through_gateways = not srun and any(map(os.path.exists, tasks.Task.TOPOLOGY_CONFIGS))
+    options = {"handler": listener, "timeout": seconds, "stderr": True, "stdin": False}
+    try:
+        task = _new_task(settings)
+        if through_gateways:
+            _run_tree(task, command, listener, options, seconds * (math.ceil(len(nodes) / settings["fanout"]) + 1))
+        else:
+            for node in nodes:  # a worker each, so that one can be stopped alone
+                line = step_command(node, command, seconds).replace("%", "%%") if srun else command
+                task.shell(line, nodes=node, remote=not srun, tree=False, **options)
+            task.resume()
+    except (TopologyError, configparser.Error) as error:
+        raise InputError(f"cannot use ClusterShell's topology.conf: {error}") from None
+    finally:
+        listener.deaf = True
+        tasks.task_terminate()
+    for node in list(listener.waiting):
+        listener.finish(node, "gave no answer")
+
+
+def _site_settings() -> dict[str, Any]:
+    """What clush would use."""
+    config = configparser.ConfigParser()
+    try:
+        config.read(config_paths("clush.conf"))
+        return {key: kind(config["Main"][key]) for key, kind in _SETTINGS.items() if config.has_option("Main", key)}
+    except (configparser.Error, ValueError) as error:
+        raise InputError(f"cannot use ClusterShell's clush.conf: {error}") from None
+
+
+def _new_task(settings: dict[str, Any]) -> Any:
+    task = tasks.task_self()
+    for stream in ("stdout", "stderr"):
+        task.set_default(f"{stream}_msgtree", False)  # it would keep every node's output to the end
+    for key, value in settings.items():
+        task.set_info(key, value)
+    return task
+
+
+def _run_tree(task: Any, command: str, listener: _Listener, options: dict[str, Any], longest: float) -> None:
+    """A gateway that is down ends ClusterShell's whole run, so the nodes that others serve are asked again."""
+    while listener.waiting:
+        try:
+            task.shell(command, nodes=NodeSet.fromlist(listener.waiting), **options)
+            task.resume(timeout=longest)  # gateways have no deadline of their own
+            return
+        except tasks.TimeoutError:
+            for node in list(listener.waiting):
+                listener.finish(node, "its gateway did not answer")
+        except RouteResolvingError:
+            cut_off = [node for node in listener.waiting if not _has_route(task.router, node)]
+            for node in cut_off or list(listener.waiting):
+                listener.finish(node, "its gateway cannot be reached")
+            listener.forget()
+
+
+def _has_route(router: Any, node: str) -> bool:
+    try:
+        list(router.dispatch(NodeSet(node)))
+    except RouteResolvingError:
+        return False
+    return True
+
+
+class _Listener(EventHandler):  # type: ignore[misc]
+    def __init__(self, nodes: Sequence[str], receive: Receiver, seconds: float) -> None:
+        self.waiting = dict.fromkeys(nodes)
+        self.deaf = False  # stopping the run is no news of any node
+        self._receive, self._seconds = receive, seconds
+        self._replies: dict[str, Reply] = {}
+
+    def forget(self) -> None:
+        self._replies.clear()
+
+    def finish(self, node: str, ending: int | str) -> None:
+        if node in self.waiting:
+            del self.waiting[node]
+            self._receive(node, (self._replies.pop(node, None) or Reply()).result(ending))
+
+    def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
+        if node in self.waiting and not self.deaf:
+            reply = self._replies.get(node) or self._replies.setdefault(node, Reply())
+            reply.add(msg, stderr=sname == "stderr")
+            if reply.overflowed:
+                self.finish(node, "overflowed")
+                if len(worker.nodes) == 1:
+                    worker.task.timer(0, _Stopper(worker))  # not now: the rest of its lines are still being read out
+
+    def ev_hup(self, worker: Any, node: str, rc: int) -> None:
+        if not self.deaf:
+            self.finish(node, rc)
+
+    def ev_close(self, worker: Any, timedout: bool) -> None:
+        if timedout and not self.deaf:
+            late = worker.nodes if len(worker.nodes) == 1 else worker.iter_keys_timeout()
+            for node in list(late):
+                self.finish(node, f"no answer within {self._seconds:g} s")
+
+
+class _Stopper(EventHandler):  # type: ignore[misc]
+    def __init__(self, worker: Any) -> None:
+        self._worker = worker
+
+    def ev_timer(self, timer: Any) -> None:
+        self._worker.abort()
