@@ -43,13 +43,19 @@ def run(args: Namespace) -> int:
     if args.html is not None:  # before the nodes are troubled
         fleet.need_extra("jinja2", "--html")
         folder = os.path.dirname(os.path.abspath(args.html))
-        if os.path.isdir(args.html or ".") or not (os.path.isdir(folder) or folder == os.path.abspath(args.output or "")):
+        if os.path.isdir(args.html or ".") or not (
+            os.path.isdir(folder) or folder == os.path.abspath(args.output or "")
+        ):
             raise InputError(f"cannot write {args.html}: give a file in a folder that exists")
     result = _fleet(args)
     if args.json:
         fields = ("example", "description", "differences", "notes", "findings")
         groups = [
-            {"nodes": group.nodes, "nodeset": fold_names(group.nodes), **{name: getattr(group, name) for name in fields}}
+            {
+                "nodes": group.nodes,
+                "nodeset": fold_names(group.nodes),
+                **{name: getattr(group, name) for name in fields},
+            }
             for group in result.groups
         ]
         print_json(groups=groups, failed=list(result.failed), reasons=result.failed)

@@ -47,7 +47,8 @@ class _Blinder:
             cpu=cpu and replace(cpu, memory=None),
             bus=bus and replace(bus, functions=[self._function(function) for function in bus.functions]),
             kfd=seen.kfd and [replace(n, unique_id=alias(n.unique_id), memory=rough(n.memory)) for n in seen.kfd],
-            nvidia=nvidia and replace(nvidia, gpus=nvidia.gpus and [replace(g, uuid=alias(g.uuid)) for g in nvidia.gpus]),
+            nvidia=nvidia
+            and replace(nvidia, gpus=nvidia.gpus and [replace(g, uuid=alias(g.uuid)) for g in nvidia.gpus]),
             probes=[self._probe(probe) for probe in seen.probes],
         )
 

@@ -17,7 +17,7 @@ from gpucensus.model.comparison import Difference, Fleet, Group, Remark
 from gpucensus.model.nodenames import natural_order
 from gpucensus.model.snapshot import Snapshot
 
-from .compare import differences, not_compared
+from .compare import differences, not_compared, overlap
 from .fingerprint import digest, fingerprint
 from .profile import Facts, Profile
 from .specimen import Specimen
@@ -27,6 +27,7 @@ from .wording import listed
 DETAILED = 50
 #: A batch is tried against so many of the largest kinds, which keeps the time linear when every node is its own.
 _TRIED = 12
+_INCOMPARABLE = Difference("not-compared", "warning", "no evidence in common with the largest group")
 
 
 class _Batch(Struct, eq=False):
@@ -49,6 +50,9 @@ class _Kind:
         if not (known := set(_known(batches[0].specimen.profile))) <= self._known:
             self._known |= known
             self.witnesses.append(batches[0].specimen)
+
+    def admits(self, specimen: Specimen) -> bool:
+        return not any(self.departures(specimen)) and any(overlap(witness, specimen) for witness in self.witnesses)
 
     def departures(self, specimen: Specimen) -> Iterator[Difference]:
         return (d for witness in self.witnesses for d in differences(witness, specimen) if d.severity != "note")
@@ -120,7 +124,7 @@ def _kinds(batches: list[_Batch]) -> list[_Kind]:
         alike.setdefault(digest(_essence(batch.specimen.profile)), []).append(batch)
     kinds: list[_Kind] = []
     for same in sorted(alike.values(), key=_rank):
-        kind = next((kind for kind in kinds[:_TRIED] if not any(kind.departures(same[0].specimen))), None)
+        kind = next((kind for kind in kinds[:_TRIED] if kind.admits(same[0].specimen)), None)
         if kind is None:
             kinds.append(kind := _Kind())
         kind.add(same)
@@ -153,9 +157,11 @@ def _known(profile: Profile) -> Iterator[object]:
 def _split(kind: _Kind, reference: _Kind) -> Iterable[tuple[tuple[Difference, ...], list[_Batch]]]:
     parts: dict[tuple[Difference, ...], list[_Batch]] = {}
     for batch in kind.batches:
-        # A member that saw too little to differ from the reference is as good as one of it.
         found = tuple(dict.fromkeys(reference.departures(batch.specimen)))
-        (parts.setdefault(found, []) if found else reference.batches).append(batch)
+        if not found and reference.admits(batch.specimen):  # it saw too little to show what sets its kind apart
+            reference.add([batch])
+        else:
+            parts.setdefault(found or (_INCOMPARABLE,), []).append(batch)
     return parts.items()
 
 

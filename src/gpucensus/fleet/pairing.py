@@ -37,10 +37,15 @@ def pair(ours: Sequence[Card], theirs: Sequence[Card]) -> dict[int, int]:
 
     for key in _KEYS:
         match(key, lambda one, other: True)
-    # Two tools give one card two names, and pasted text often has nothing else.
-    match(lambda card: (card.kind, card.vendor), lambda one, other: not (one.slot and other.slot))
-    match(lambda card: (card.kind,), lambda one, other: not (one.vendor and other.vendor) and not (one.slot and other.slot))
+    # What is left is another model, or the same under another tool's name for it: pasted text often has nothing else.
+    match(lambda card: (card.kind, card.vendor), lambda one, other: True)
+    match(lambda card: (card.kind,), _comparable)
     return dict(sorted(pairs.items()))
+
+
+def _comparable(one: Card, other: Card) -> bool:
+    """nvidia-smi's card and rocm-smi's may well be in one machine."""
+    return not (one.vendor and other.vendor) or not set(one.witnesses).isdisjoint(other.witnesses)
 
 
 def is_another_model(one: Card, other: Card) -> bool:

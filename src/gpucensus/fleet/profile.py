@@ -108,8 +108,10 @@ def _card(
     snapshot: Snapshot, device: Device, function: PciFunction | None, views: list[View], positions: dict[str, int]
 ) -> Card:
     in_kernel = device.sources.get("driver") == "drm" or device.sources.get("pci") in ("procfs", "kfd")
-    witnesses = [BUS] if function else [DRIVERS] if in_kernel else []
-    direct = {positions[p.device]: p.links for p in device.peers or () if p.kind != "nvswitch" and p.device in positions}
+    witnesses = [BUS] if function else [] if not in_kernel else [BUS, DRIVERS] if device.pci else [DRIVERS]
+    direct = {
+        positions[p.device]: p.links for p in device.peers or () if p.kind != "nvswitch" and p.device in positions
+    }
     return Card(
         slot=device.pci,
         label=device.pci or f"{device.name} #{positions[device.id]}",
@@ -186,12 +188,15 @@ def _answer(probe: Probe, views: list[list[View]], unplaced: tuple[View, ...]) -
     counts = Counter(dict.fromkeys(names if probe.api == "opencl" else [""], 0))
     counts.update(_platform_of(probe, device.platform) if probe.api == "opencl" else "" for device in probe.devices)
     indexed = sorted(
-        (view.platform or "", view.index, place) for place, card in enumerate(own) for view in card if view.index is not None
+        (view.platform or "", view.index, place)
+        for place, card in enumerate(own)
+        for view in card
+        if view.index is not None
     )
     error = probe.error
     return Answer(
         status=probe.status,
-        error=error and (error.name or (None if error.code is None else f"error {error.code}")),
+        error=(error.name or (None if error.code is None else f"error {error.code}")) if error else None,
         complete=whole,
         facts=dict(_api_facts(probe)),
         platforms=tuple(names) if all(names) and (names or not probe.devices) else None,

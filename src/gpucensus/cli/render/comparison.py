@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from rich.console import Console
 from rich.text import Text
 
-from gpucensus.fleet.compare import ICD_ORDER
+from gpucensus.fleet.api_differences import ICD_ORDER
 from gpucensus.model.comparison import Comparison, Difference, Fleet, Group
 from gpucensus.model.nodenames import fold_names
 

@@ -28,7 +28,9 @@ _LINKS = {"nvlink": "NV", "nvswitch": "SW", "xgmi": "XG"}
 def render_page(fleet: Fleet) -> str:
     folder = files(__package__) / "page"
     script = (folder / "fleet.js").read_text(encoding="utf-8")
-    engine = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_text)
+    engine = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_text
+    )
     engine.filters.update(fold=fold_names, worded=worded, size=words.size, link=_link, apis=_apis, topology=_topology)
     engine.filters["number"] = "{:,}".format
 

@@ -38,14 +38,17 @@ def gather(
     ssh_options: str | None = None,
 ) -> None:
     """`receive` is called exactly once for each node. Each has `seconds` from when its turn comes."""
-    settings = _site_settings() | {k: v for k, v in {"fanout": fanout, "ssh_options": ssh_options}.items() if v}
+    settings = _site_settings()
+    settings["ssh_options"] = f"{ssh_options or ''} {settings.get('ssh_options', '')}"  # ssh keeps the first value
     for name in ("ssh_path", "ssh_options"):
         try:
             shlex.split(settings.get(name, ""))
         except ValueError as error:
             raise InputError(f"cannot use the ssh options {settings[name]}: {error}") from None
     # Each connection holds up to three pipes open.
-    settings["fanout"] = max(1, min(settings.get("fanout", 64), resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4 - 8))
+    settings["fanout"] = max(
+        1, min(fanout or settings.get("fanout", 64), resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4 - 8)
+    )
 
     listener = _Listener(nodes, receive, seconds)
     through_gateways = not srun and any(map(os.path.exists, tasks.Task.TOPOLOGY_CONFIGS))

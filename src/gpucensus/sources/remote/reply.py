@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import deque
 
 from msgspec import Struct
 
@@ -14,6 +13,7 @@ from gpucensus.model.snapshot import Snapshot
 from ..saved.snapshots import decode_snapshot
 
 _START = re.compile(rb'\{\s{0,80}"schema"\s{0,80}:')
+_SRUN_STATUS = re.compile(rb"srun: error: \S+ task 0: Exited")  # comes after the cause
 _LEAST_COST = 16  # of a line, so that an endless stream of short ones reaches the limit soon
 _NOT_FOUND = 127
 
@@ -26,7 +26,7 @@ class Gathered(Struct, frozen=True):
 class Reply:
     def __init__(self) -> None:
         self._output = bytearray()
-        self._complaints: deque[bytes] = deque(maxlen=2)
+        self._complaint = b""
         self._cost = 0
 
     @property
@@ -39,8 +39,8 @@ class Reply:
             self._output.clear()
         elif not stderr:
             self._output += line + b"\n"
-        elif line.strip() and not line.startswith(b"srun: error: ") or not self._complaints:
-            self._complaints.append(line[:300])  # srun's last word only repeats the status
+        elif line.strip() and not _SRUN_STATUS.match(line):
+            self._complaint = line[:300]
 
     def result(self, ending: int | str) -> Gathered | InputError:
         """`ending` is the exit status, or what happened instead. A whole snapshot counts however the command ended."""
@@ -54,7 +54,7 @@ class Reply:
         if isinstance(ending, str):
             return InputError(ending)
         printed = bytes(self._output[-300:]).strip().rpartition(b"\n")[2]
-        said = (self._complaints[-1] if ending and self._complaints else printed).decode(errors="replace").strip()
+        said = (self._complaint if ending and self._complaint else printed).decode(errors="replace").strip()
         if ending == 0:
             return InputError(f"printed no snapshot, but: {said}" if said else "printed nothing")
         hint = " (--remote-command says how to start gpucensus)" if ending == _NOT_FOUND else ""

@@ -28,4 +28,6 @@ def step_command(node: str, command: str, seconds: float) -> str:
     # srun passes our environment on, and GPUCENSUS_FROM would give every node the same answer.
     unset = [word for name in (*_JOB_SHAPE, "GPUCENSUS_FROM") for word in ("-u", name)]
     step = ["--nodes=1", "--ntasks=1", f"--nodelist={node}", "--overlap", "--job-name=gpucensus", "--input=none"]
-    return "exec " + shlex.join(["env", *unset, "srun", *step, f"--time={math.ceil(seconds / 60)}", "sh", "-c", command])
+    return "exec " + shlex.join(
+        ["env", *unset, "srun", *step, f"--time={math.ceil(seconds / 60)}", "sh", "-c", command]
+    )

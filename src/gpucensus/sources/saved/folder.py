@@ -20,7 +20,9 @@ FAILED = ".failed"
 
 # Host names have dots too, so only known endings are taken off.
 _ENDING = re.compile(r"(?:\.(?:json|txt|log|out|xml|tar|tgz|failed))?(?:\.(?:gz|xz|bz2|zst))?\Z", re.IGNORECASE)
-_NOT_A_NODE = re.compile(r"\A(?:\.|(?:readme(?:\.txt|\.rst)?|lost\+found)\Z)|(?:\.(?:html?|conf|md|bak)|~)\Z", re.IGNORECASE)
+_NOT_A_NODE = re.compile(
+    r"\A(?:\.|(?:readme(?:\.txt|\.rst)?|lost\+found)\Z)|(?:\.(?:html?|conf|md|bak)|~)\Z", re.IGNORECASE
+)
 
 
 def read_snapshots(path: str) -> Iterator[tuple[str, Snapshot | InputError]]:
