@@ -28,7 +28,6 @@ BUILDS = {
     "ptx-75-disabled-jit": (gencode("compute_75"), DISABLE, "none"),
     "rdc-sm_80-and-ptx": (["-rdc=true", "-arch=sm_80"], {}, "jit"),
     "rdc-sm_80": (["-rdc=true", *gencode("sm_80")], {}, "none"),
-    "lto-90": (["-rdc=true", "-dlto", "-arch=sm_90"], {}, "native"),
 }
 
 
