@@ -1,10 +1,10 @@
-"""Evidence about Slurm on a node: its configuration as written, and what its daemons said."""
+"""Slurm on a node: its configuration as written, what its daemons said, and what it should be told."""
 
 from __future__ import annotations
 
 from typing import Literal
 
-from .base import Evidence
+from .base import Answer, Evidence
 
 
 class GresLine(Evidence):
@@ -83,3 +83,12 @@ class Slurm(Evidence):
     plugins: tuple[str, ...] | None = None  # the AutoDetect values that have one
     files: dict[str, Literal["device", "other", "missing"]] = {}  # what gres.conf's paths lead to
     log: SlurmLog = SlurmLog()
+
+
+class Configuration(Answer):
+    """What to tell Slurm of a node, or of a cluster."""
+
+    gres_conf: tuple[str, ...]  # its lines
+    node_lines: tuple[str, ...]  # for slurm.conf
+    warnings: tuple[str, ...]
+    failures: tuple[str, ...]  # why a node has no lines

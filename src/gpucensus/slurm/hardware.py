@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
 from msgspec import Struct
 
 from gpucensus.model.cpulist import parse_cpus
 from gpucensus.model.devices import Device, Inventory
+from gpucensus.model.filters import Filters
+from gpucensus.model.probes import Api
 from gpucensus.model.snapshot import Snapshot
+from gpucensus.selection.filters import match
 
 #: Each flag has Slurm set that vendor's mask. The order is that of the vendors in gres.conf.
 ENV_FLAGS = {"nvidia": "nvidia_gpu_env", "amd": "amd_gpu_env", "intel": "intel_gpu_env"}
+MANAGERS: dict[str, Api] = {"nvidia": "nvml", "amd": "rsmi"}
 
 
 class Unit(Struct, frozen=True):
@@ -27,9 +32,9 @@ class Unit(Struct, frozen=True):
         return f"{self.device.id} ({self.device.name})"
 
 
-def units_of(inventory: Inventory, kind: str = "gpu") -> list[Unit]:
+def units_of(inventory: Inventory) -> list[Unit]:
     """Vendor by vendor, in the order of each one's runtime."""
-    cards = [card for card in inventory.devices if card.kind == kind]
+    cards = inventory.gpus
     units = []
     for vendor in dict.fromkeys([*ENV_FLAGS, *(card.vendor for card in cards)]):
         own = [(part, card) for card in cards if card.vendor == vendor for part in _parts(card)]
@@ -47,6 +52,13 @@ def units_of(inventory: Inventory, kind: str = "gpu") -> list[Unit]:
     return units
 
 
+def chosen_units(snapshot: Snapshot, inventory: Inventory, filters: Filters) -> tuple[list[Unit], str | None]:
+    """Those that pass the filters, whether or not this user may open them; and why they are not enough."""
+    matches = match(snapshot, inventory, filters, any_access=True)
+    ids = {device.parent if device.partition == "tile" else device.id for device in matches.units}
+    return [unit for unit in units_of(inventory) if unit.device.id in ids], matches.shortfall
+
+
 def _parts(card: Device) -> tuple[Device, ...]:
     """Tiles share one device file, so their card is not divided."""
     return (card,) if any(part.partition == "tile" for part in card.partitions) else card.units
@@ -54,7 +66,7 @@ def _parts(card: Device) -> tuple[Device, ...]:
 
 def _files(device: Device) -> tuple[str, ...]:
     if device.vendor != "nvidia":
-        return tuple(path for path in device.nodes if "/renderD" in path)[:1]
+        return tuple(path for path in device.nodes if re.fullmatch(r"/dev/dri/renderD[0-9]+", path))[:1]
     own = tuple(path for path in device.nodes if path.startswith("/dev/nvidia"))
     if device.partition == "mig":
         return own if len(own) == 3 else ()  # the card's, the GPU instance's and the compute instance's

@@ -7,16 +7,14 @@ import shlex
 from functools import cached_property
 
 from gpucensus.model.devices import Inventory
-from gpucensus.model.probes import Api
 from gpucensus.model.slurm import GresLine, Slurm
 from gpucensus.model.snapshot import Snapshot
 
 from ..configured import Entry, configured
-from ..hardware import Unit, confinement, units_of
+from ..hardware import MANAGERS, Unit, confinement, units_of
 
 #: The vendor that each AutoDetect value finds.
 DETECTORS = {"nvml": "nvidia", "nvidia": "nvidia", "rsmi": "amd", "oneapi": "intel"}
-MANAGERS: dict[str, Api] = {"nvidia": "nvml", "amd": "rsmi"}
 
 REWRITE = "gpucensus slurm gres  # prints a gres.conf for this node, and 'gpucensus slurm node' its line of slurm.conf"
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from gpucensus.diagnosis.rules import Claim, error, note, rule, warning
 
 from ..configured import Entry
-from ..hardware import Unit
-from .case import DETECTORS, MANAGERS, REWRITE, Case, cite
+from ..hardware import MANAGERS, Unit
+from .case import DETECTORS, REWRITE, Case, cite
 
 _VENDOR_FILE = re.compile(r"/dev/(nvidia)(?:[0-9]+|-caps/nvidia-cap[0-9]+)|/dev/dri/renderD[0-9]+")
 _SHARED_FILE = re.compile(r"/dev/(?:kfd|nvidiactl|nvidia-uvm(?:-tools)?|nvidia-modeset)")

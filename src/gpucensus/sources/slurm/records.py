@@ -10,9 +10,7 @@ from gpucensus.model.slurm import GresLine, NodeLine
 GRES_KEYS = frozenset(
     "nodename name type file files multiplefiles count cores cpus link links flags autodetect".split()
 )
-SETTINGS = frozenset(
-    "clustername grestypes plugindir slurmdparameters taskplugin constraindevices healthcheckprogram".split()
-)
+SETTINGS = frozenset("clustername grestypes plugindir slurmdparameters taskplugin constraindevices".split())
 
 _PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"|(\S+))(?=\s|$)')
 _COMMENT = re.compile(r"(?<!\\)#")

@@ -1,0 +1,135 @@
+"""gpucensus slurm"""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from gpucensus.model.errors import InputError
+from gpucensus.model.filters import FilterArguments
+
+from .filters import add_filters
+from .options import add_from, add_json, add_quick, add_timeout, saved_machine
+from .output import plain, print_json, warn
+
+
+def configure(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="commands", metavar="COMMAND", dest="action", required=True)
+
+    def add(name: str, summary: str) -> ArgumentParser:
+        action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        action.add_argument("--node", metavar="NAME", help="Slurm's name for the machine (default: its host name)")
+        add_from(action)
+        add_timeout(action)
+        add_json(action)
+        return action
+
+    for name, what in (("gres", "a gres.conf"), ("node", "the line of slurm.conf")):
+        writer = add(name, f"print {what} for this node or, with --from FOLDER of snapshots, for a cluster")
+        writer.add_argument(
+            "--type",
+            action="append",
+            default=[],
+            metavar="[OLD=]NEW",
+            help="rename the GPUs' type; OLD is a type or a device's id; repeat it for several",
+        )
+        add_quick(writer)
+        add_filters(writer)
+
+    verify = add("verify", "say what in gres.conf and slurm.conf would drain this node or hand out the wrong card")
+    verify.add_argument("--gres-conf", metavar="FILE", help="(default: the one beside slurm.conf)")
+
+    health = add("health", "for HealthCheckProgram and NHC: silent when the GPUs are well, else one line and exit 1")
+    health.add_argument("--baseline", metavar="SNAPSHOT", help="expect this machine's GPUs, not the configured count")
+    health.add_argument("--drain", action="store_true", help="on a definite fault, drain the node with scontrol")
+    health.add_argument("--dry-run", action="store_true", help="with --drain: print the command, and do not run it")
+    health.add_argument("--lock-file", metavar="FILE", help="where a check notes its probes for the next one")
+    add_filters(health)
+    for reader in (verify, health):
+        reader.add_argument("--slurm-conf", metavar="FILE", help="(default: $SLURM_CONF, else /etc/slurm/slurm.conf)")
+
+
+def run(args: Namespace) -> int:
+    return {"gres": _write, "node": _write, "verify": _verify, "health": _health}[args.action](args)
+
+
+def _filters(args: Namespace) -> dict[str, Any]:
+    return {keyword: getattr(args, keyword) for keyword in FilterArguments.__annotations__}
+
+
+def _write(args: Namespace) -> int:
+    from gpucensus.api import slurm
+
+    paths = args.saved or [os.environ.get("GPUCENSUS_FROM", "")]
+    if len(paths) == 1 and slurm.is_cluster(paths[0]):
+        if args.node:
+            raise InputError("--node names one machine, but in a folder each file's name is its node's")
+        made = slurm.cluster_configuration(paths[0], types=args.type, **_filters(args))
+    else:
+        options = {"node": args.node, "types": args.type, "quick": args.quick, "timeout": args.timeout}
+        made = slurm.configuration(saved_machine(args), **options, **_filters(args))
+
+    lines = made.gres_conf if args.action == "gres" else made.node_lines
+    if args.json:
+        print_json(lines=lines, warnings=made.warnings, failures=made.failures)
+        return 1 if made.failures else 0
+    # Whoever later reads the file needs the warnings as much as whoever makes it.
+    comments = [f"# {plain(text)}" for text in (*made.warnings, *made.failures) if lines and args.action == "gres"]
+    for line in (*comments, *lines):
+        print(line)
+    if not (comments and sys.stdout.isatty()):
+        for text in (*made.warnings, *made.failures):
+            warn(text)
+    if lines and lines[0].startswith(f"NodeName={slurm.UNNAMED} ") and not args.node:
+        warn(f"the machine's name is unknown: replace {slurm.UNNAMED}, or give --node")
+    return 1 if made.failures else 0
+
+
+def _verify(args: Namespace) -> int:
+    from gpucensus.api import slurm
+
+    options = {"slurm_conf": args.slurm_conf, "gres_conf": args.gres_conf, "node": args.node, "timeout": args.timeout}
+    findings = slurm.verify(saved_machine(args), **options)
+    if args.json:
+        print_json(findings=findings)
+    elif findings:
+        for finding in findings:
+            print(plain(f"{finding.severity}: {finding.summary} [{finding.id}]"))
+            for line in (*finding.evidence, *finding.fix):
+                print(f"    {plain(line)}")
+    else:
+        print("No fault was found in Slurm's GPU configuration.")
+    return int(any(finding.severity == "error" for finding in findings))
+
+
+def _health(args: Namespace) -> int:
+    from gpucensus.api import census, slurm
+    from gpucensus.slurm.health import reason
+
+    if args.dry_run and not args.drain:
+        raise InputError("--dry-run goes with --drain")
+    saved = saved_machine(args)
+    node = args.node
+    if saved and args.drain:
+        if not args.dry_run:
+            raise InputError("--drain acts on this machine only: leave out --from, or add --dry-run")
+        node = node or (saved.host.name or slurm.UNNAMED).partition(".")[0]
+    findings = slurm.health(
+        saved,
+        baseline=census.load(args.baseline) if args.baseline else None,
+        slurm_conf=args.slurm_conf,
+        node=args.node,
+        lock_file=args.lock_file,
+        timeout=args.timeout,
+        **_filters(args),
+    )
+    outcome = None
+    if findings and args.drain:
+        outcome = slurm.drain(findings, node=node, slurm_conf=args.slurm_conf, dry_run=args.dry_run)
+    if args.json:
+        print_json(findings=findings, drain=outcome)
+    elif findings:
+        print(plain(f"{reason(findings)} ({outcome})" if outcome else reason(findings)))
+    return 1 if findings else 0

@@ -1,0 +1,146 @@
+"""One node's lines of gres.conf and slurm.conf."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from gpucensus.model.cpulist import format_cpus
+from gpucensus.model.devices import Inventory
+from gpucensus.model.errors import InputError
+from gpucensus.model.snapshot import Snapshot
+
+from .hardware import ENV_FLAGS, Topology, Unit, topology_of, why_no_files
+
+_CONSTRAIN = "jobs get the right GPU only with TaskPlugin=task/cgroup and ConstrainDevices=yes"
+
+
+class Renaming:
+    """`--type NEW` and `--type OLD=NEW`, where OLD is a type or a device's id. One serves all nodes of a cluster."""
+
+    def __init__(self, given: Sequence[str]) -> None:
+        self._names: dict[str, str] = {}
+        self._seen: dict[str, set[str | None]] = {}
+        for text in given:
+            old, _, new = (part.strip() for part in text.rpartition("="))
+            # Slurm would take digits with a size's suffix for the count.
+            if not re.fullmatch(r"(?![0-9]+[kmgtp]?\Z)[a-z0-9][a-z0-9_.+-]{0,63}", new, re.ASCII | re.IGNORECASE):
+                raise InputError(f"{new!r} cannot be a Slurm type: use letters, digits and _ . + -")
+            if self._names.setdefault(old.lower(), new) != new:
+                raise InputError(f"--type gives {old or 'the GPUs'} two names")
+
+    def type_of(self, unit: Unit) -> str | None:
+        device = unit.device
+        own = device.type
+        if own and device.partition == "mig" and not device.profile:
+            own += "_mig"  # its size is unknown, but it must not pass for a whole card
+        for key in (device.id.lower(), unit.card.id.lower(), own, ""):
+            if key is not None and key in self._names:
+                self._seen.setdefault(key, set()).add(own)
+                return self._names[key]
+        return own
+
+    def check(self) -> None:
+        for key in sorted(self._names.keys() - self._seen.keys() - {""}):
+            raise InputError(f"--type {key}=... names no GPU's type or id; 'gpucensus list' shows them")
+        if len(merged := self._seen.get("", ())) > 1:
+            kinds = ", ".join(sorted(type or "unknown" for type in merged))
+            raise InputError(f"--type would give one name to different GPUs ({kinds}): use --type OLD=NEW for each")
+
+
+class Plan(Struct, frozen=True):
+    """Lines without their NodeName, so that equal nodes have equal plans."""
+
+    gres_lines: tuple[str, ...]
+    node_line: str
+    warnings: tuple[str, ...]
+
+
+def plan(snapshot: Snapshot, inventory: Inventory, chosen: Sequence[Unit], renaming: Renaming) -> Plan:
+    warnings = [f"{unit.label} is left out: {why_no_files(unit)}" for unit in chosen if not unit.files]
+    types = {unit.device.id: renaming.type_of(unit) for unit in chosen if unit.files}
+    if None in types.values() and any(types.values()):  # Slurm refuses a type on some GPUs only
+        warnings.append("no GPU has a Type, since one's is unknown: name it with --type ID=NAME")
+        types = dict.fromkeys(types)
+    # Slurm numbers the GPUs type by type, whatever the order of the lines.
+    counts = Counter(types.values())
+    ranks = {type: rank for rank, type in enumerate(counts)}
+    units = sorted((unit for unit in chosen if unit.files), key=lambda unit: ranks[types[unit.device.id]])
+
+    topology = topology_of(snapshot)
+    # Flags hold for the whole node, and slurmd exits if its lines differ in them.
+    flags = ",".join(flag for vendor, flag in ENV_FLAGS.items() if any(unit.card.vendor == vendor for unit in units))
+    lines = tuple(
+        _pairs(
+            Name="gpu",
+            Type=types[unit.device.id],
+            **{"MultipleFiles" if len(unit.files) > 1 else "File": ",".join(unit.files)},
+            Cores=cores,
+            Links=links,
+            Flags=flags or "no_gpu_env",
+        )
+        for unit, cores, links in zip(units, _cores(units, topology), _links(units, snapshot), strict=True)
+    )
+    gres = ",".join(f"gpu:{type}:{count}" if type else f"gpu:{count}" for type, count in counts.items())
+    return Plan(lines, _pairs(**_shape(topology), Gres=gres), (*warnings, *_cautions(units, inventory)))
+
+
+def _pairs(**values: object) -> str:
+    return " ".join(f"{key}={value}" for key, value in values.items() if value)
+
+
+def _shape(topology: Topology | None) -> dict[str, int]:
+    """Cores means something only against these."""
+    if topology is None:
+        return {}
+    sockets, cores, threads = len(topology.sockets), topology.cores_per_socket, topology.threads_per_core
+    return {"CPUs": sockets * cores * threads, "Sockets": sockets, "CoresPerSocket": cores, "ThreadsPerCore": threads}
+
+
+def _cores(units: list[Unit], topology: Topology | None) -> list[str | None]:
+    """slurmctld wants them on all of a node's GPUs, or on none."""
+    near = [topology.cores_near(unit.device) if topology else None for unit in units]
+    return [format_cpus(cores) if cores and all(near) else None for cores in near]
+
+
+def _links(units: list[Unit], snapshot: Snapshot) -> list[str | None]:
+    """A count for each GPU in Slurm's order. They say nothing on a node that has no link."""
+    xgmi = {node.number: node.xgmi_peers for node in snapshot.kfd or ()}
+    rows: list[list[int] | None] = []
+    for unit in units:
+        if unit.device.partition == "mig":  # instances cannot use NVLink
+            row: list[int] | None = [0] * len(units)
+        elif unit.device.kfd_node is not None and (reached := xgmi.get(unit.device.kfd_node)) is not None:
+            nodes = set(reached)
+            row = [int(other.device.kfd_node in nodes) for other in units]
+        elif unit.card.peers is not None:
+            links = Counter[str]()
+            for peer in unit.card.peers:
+                links[peer.device] += peer.links
+            row = [links[other.device.id] for other in units]
+        else:
+            row = None
+        rows.append(row)
+    if not any(any(row) for row in rows if row):
+        return [None] * len(units)
+    return [",".join(map(str, [*row[:own], -1, *row[own + 1 :]])) if row else None for own, row in enumerate(rows)]
+
+
+def _cautions(units: list[Unit], inventory: Inventory) -> Iterator[str]:
+    """Slurm puts a GPU's position in the job's mask, which the runtime may take for another GPU."""
+    vendors = {unit.card.vendor for unit in units}
+    if any(unit.device.partition == "mig" for unit in units):
+        yield f"{_CONSTRAIN}: CUDA has no number for a MIG instance"
+    elif len(vendors) > 1:
+        yield f"{_CONSTRAIN}: Slurm numbers all vendors' GPUs in one row"
+    elif vendors - ENV_FLAGS.keys():
+        yield f"{_CONSTRAIN}: Slurm has no mask for this vendor"
+    elif any(unit.number != position for position, unit in enumerate(units)):
+        yield f"{_CONSTRAIN}: the runtime numbers these GPUs otherwise"
+    if "nvidia" in vendors and len({card.name for card in inventory.gpus if card.vendor == "nvidia"}) > 1:
+        yield "jobs need CUDA_DEVICE_ORDER=PCI_BUS_ID: CUDA otherwise numbers the fastest model first"
+    if any(part.partition == "tile" for unit in units for part in unit.card.partitions):
+        yield "jobs need ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE: Level Zero otherwise takes the mask for tiles"

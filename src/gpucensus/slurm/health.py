@@ -1,0 +1,145 @@
+"""Whether a node's GPUs are all there and well. An error is a definite fault; a warning is a doubt."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from gpucensus.diagnosis.rules import Claim, apply, error, rule, warning
+from gpucensus.model.devices import Inventory
+from gpucensus.model.findings import Finding
+from gpucensus.model.snapshot import Snapshot
+
+from .hardware import MANAGERS, Unit, why_no_files
+from .rules.case import Case
+from .rules.detection import pairing
+
+#: NVML's errors that speak of the card, and not of the question or of who asks.
+_LOST = ("NVML_ERROR_GPU_IS_LOST", "NVML_ERROR_RESET_REQUIRED")
+
+
+class Node(Struct, frozen=True):
+    snapshot: Snapshot
+    units: Sequence[Unit]  # those that Slurm is meant to offer
+    count: int | None = None
+    baseline: Sequence[Unit] = ()
+
+
+def check(node: Node) -> tuple[Finding, ...]:
+    return apply((too_few, lost, memory_errors, remap_pending, no_answer), node).findings
+
+
+def on_offer(snapshot: Snapshot, inventory: Inventory, units: Sequence[Unit]) -> tuple[Sequence[Unit], int | None]:
+    """The GPUs that Slurm's files mean, and their configured count. A display GPU must not stand in for a lost one."""
+    if snapshot.slurm is None:
+        return units, None
+    case = Case(snapshot, snapshot.slurm, inventory)
+    total, meant = case.config.total, [unit for _, unit in case.placed]
+    if total == 0:
+        return (), 0
+    if case.detectable:
+        found = pairing(case)
+        meant += [unit for unit, _, _ in found.paired] + [unit for unit, name in found.spare if not name]
+    elif case.lacking or not all(entry.files[0].startswith(("/dev/nvidia", "/dev/dri/rend")) for entry in case.kept):
+        return units, total
+    ids = {unit.device.id for unit in meant}
+    return [unit for unit in units if unit.device.id in ids or not unit.files or total is None], total
+
+
+def _fault(unit: Unit, snapshot: Snapshot) -> str | None:
+    """Why this GPU certainly cannot serve a job."""
+    card = unit.card
+    for view in card.views:
+        failure = None if view.position is None else snapshot.probes[view.probe].devices[view.position].error
+        if failure and failure.name in _LOST:
+            return failure.name
+    nvml = snapshot.probe("nvml")
+    placed = nvml and nvml.status == "ok" and nvml.complete and all(d.pci and not d.error for d in nvml.devices)
+    if card.driver == "nvidia" and placed and not card.view("nvml"):
+        return "NVML does not list it"
+    if unit.files:
+        return None
+    unbound = any(f.address == card.pci and f.bound is False for f in (snapshot.bus.functions if snapshot.bus else ()))
+    reason = why_no_files(unit)
+    return reason if unbound or (card.driver and "unknown" not in reason) else None
+
+
+def _shortage(node: Node, units: Sequence[Unit], expected: int, text: str) -> Iterator[Claim]:
+    """`text` has a place for the number that was found."""
+    faults = {unit.device.id: fault for unit in units if (fault := _fault(unit, node.snapshot))}
+    possible = [unit for unit in units if unit.device.id not in faults]
+    proven = [unit for unit in possible if unit.files or unit.card.views]
+    if len(proven) >= expected:
+        return
+    bus, nvidia = node.snapshot.bus, node.snapshot.nvidia
+    # Behind a hung driver, one card may be several MIG instances.
+    all_seen = bus is not None and bus.complete and not (nvidia and nvidia.stuck) and len(proven) == len(possible)
+    causes = "".join(f", {device}: {fault}" for device, fault in list(faults.items())[:2])
+    if all_seen:
+        yield error(text.replace("{}", str(len(possible)), 1) + causes, list(faults))
+    else:
+        yield warning("could confirm only " + text.replace("{}", str(len(proven)), 1) + causes, list(faults))
+
+
+@rule("slurm-gres-count-lower", "Fewer GPUs work than are configured, or than the baseline has.")
+def too_few(node: Node) -> Iterator[Claim]:
+    if node.count:
+        yield from _shortage(node, node.units, node.count, f"{{}} of {node.count} GPUs")
+    # By model and not by address, so that one baseline serves nodes whose slots differ.
+    before = [unit for unit in node.baseline if unit.files or unit.card.views]
+    for model, count in Counter(unit.card.pci_id for unit in before).items():
+        own = [unit for unit in before if unit.card.pci_id == model]
+        now = [unit for unit in node.units if model is None or unit.card.pci_id in (model, None)]
+        present = {unit.device.id for unit in now}
+        gone = [unit.device.id for unit in own if unit.device.id not in present]
+        missing = f", {' '.join(gone)} missing" if 0 < len(gone) <= 2 else ""
+        yield from _shortage(node, now, count, f"{{}} of the baseline's {count} {own[0].card.type or 'GPUs'}{missing}")
+
+
+@rule("gpu-fallen-off-bus", "The driver has lost a GPU, or wants it reset.")
+def lost(node: Node) -> Iterator[Claim]:
+    for unit in node.units:
+        if (fault := _fault(unit, node.snapshot)) in _LOST:
+            yield error(f"{unit.card.id}: {fault}", [unit.card])
+
+
+@rule("gpu-uncorrectable-errors", "A GPU's memory has had errors that ECC could not correct, since the driver loaded.")
+def memory_errors(node: Node) -> Iterator[Claim]:
+    for card in (unit.card for unit in node.units):
+        if card.health and (count := card.health.uncorrectable_errors):
+            yield error(f"{card.id}: {count} uncorrectable ECC error{'s' * (count > 1)}", [card])
+
+
+@rule("gpu-remap-pending", "A GPU has memory rows to remap or pages to retire, and needs a reset; or that failed.")
+def remap_pending(node: Node) -> Iterator[Claim]:
+    for card in (unit.card for unit in node.units):
+        what = "row remap" if card.vendor == "nvidia" else "page retirement"
+        if card.health and (card.health.remap_failed or card.health.remap_pending):
+            yield error(f"{card.id}: {what} {'failed' if card.health.remap_failed else 'pending'}", [card])
+
+
+@rule("gpu-health-unknown", "A driver or its management library hangs or fails, so the GPUs' state is unknown.")
+def no_answer(node: Node) -> Iterator[Claim]:
+    snapshot = node.snapshot
+    if snapshot.nvidia and snapshot.nvidia.stuck:
+        yield warning("NVIDIA's driver does not answer")
+    for vendor, api in MANAGERS.items():
+        probe = snapshot.probe(api)
+        # ROCm SMI rightly fails on the cards of other drivers, such as radeon.
+        served = [u for u in node.units if u.card.vendor == vendor and u.card.driver in ("nvidia", "amdgpu", None)]
+        if not probe or not served or probe.status == "absent":
+            continue
+        failures = [probe.error] if probe.status != "ok" else [device.error for device in probe.devices]
+        for failure in failures:
+            if failure and failure.name not in _LOST:
+                outcome = {"timeout": "timed out", "ok": "failed"}.get(probe.status, probe.status)
+                detail = failure.name or failure.message or f"error {failure.code}"
+                yield warning(f"{api} {outcome}: {detail}")
+
+
+def reason(findings: Sequence[Finding]) -> str:
+    """One line, short enough for sinfo -R."""
+    shown = [finding.summary for finding in findings[:3]]
+    return "; ".join(shown + [f"and {len(findings) - 3} more"] * (len(findings) > 3))
