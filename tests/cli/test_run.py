@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from tests.machines import Machine
-from tests.selection.support import mixed_node, nvidia_node, nvidia_uuid
+from tests.selection.support import mig_node, mixed_node, nvidia_node, nvidia_uuid
+from tests.standins import H100, MI210, StandIns
 from tests.support import COMMAND, LAB, gpucensus, need_file, need_program
 
 ON_CPU = ["run", "--kind", "cpu", "--"]
@@ -84,6 +85,40 @@ def test_no_vendor_library_is_loaded_where_kernel_files_suffice(tmp_path):
     assert (done.stdout, done.stderr, marker.exists()) == (nvidia_uuid(0) + "\n", "", False)
     done = gpucensus("run", "--api", "cuda", "--fallback", "cpu", "--", "printenv", "GPUCENSUS_DEVICE", **options)
     assert (done.stdout, marker.exists()) == ("cpu\n", True)
+
+
+def chosen(variable, machine, standins, *options, **env):
+    done = gpucensus("run", *options, "--", "printenv", variable, prefix=machine.mounted(), env={**standins.env, **env})
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+def test_nvml_is_asked_for_mig_instances(tmp_path):
+    card = H100 | {"pci": "0000:10:00.0", "minor": 0, "mig": 1}
+    instances = [
+        {"parent": 0, "slot": n, "gi": n + 1, "ci": 0, "uuid": f"{n + 1}" * 32, "name": f"{H100['name']} MIG {profile}"}
+        for n, profile in enumerate(["3g.40gb", "2g.20gb", "1g.10gb"])
+    ]
+    standins = StandIns(tmp_path).add("nvml", card, *instances)
+    mask = chosen("CUDA_VISIBLE_DEVICES", mig_node(tmp_path / "root")[0], standins, "--name", "2g.20gb")
+    assert mask == "MIG-22222222-2222-2222-2222-222222222222"
+
+
+def test_cuda_is_asked_which_card_it_counts_first(tmp_path):
+    machine = Machine(tmp_path / "root")
+    machine.nvidia("0000:10:00.0", 0x1EB8, minor=1, name="Tesla T4")
+    machine.nvidia(H100["pci"])
+    standins = StandIns(tmp_path).add("cuda", H100, {"name": "Tesla T4", "pci": "0000:10:00.0", "uuid": "22" * 16})
+    assert chosen("CUDA_VISIBLE_DEVICES", machine, standins, CUDA_VISIBLE_DEVICES="0") == nvidia_uuid(0)
+
+
+def test_hip_is_asked_without_slurms_double_filter(tmp_path):
+    machine = Machine(tmp_path / "root")
+    machine.amd("0000:10:00.0", unique_id=1)
+    machine.amd(MI210["pci"], unique_id=int(MI210["uuid"], 16))
+    standins = StandIns(tmp_path).add("hip", MI210 | {"pci": "0000:10:00.0", "uuid": f"{1:016x}"}, MI210)
+    masks = {"ROCR_VISIBLE_DEVICES": "1", "CUDA_VISIBLE_DEVICES": "1"}
+    assert chosen("GPUCENSUS_DEVICE", machine, standins, "--api", "hip", **masks) == MI210["pci"]
 
 
 def test_a_virtual_cpu_device(two_cpus):
