@@ -1,7 +1,7 @@
 apt-get install -y -qq --no-install-recommends \
     clinfo ocl-icd-libopencl1 pocl-opencl-icd mesa-opencl-icd oclgrind opencl-c-headers \
     libvulkan-dev mesa-vulkan-drivers vulkan-tools vulkan-validationlayers spirv-tools \
-    libamdhip64-dev libhsa-runtime-dev librocm-smi-dev libze1 clang-15
+    libamdhip64-dev libhsa-runtime-dev librocm-smi-dev rocm-smi libze1 clang-15
 
 # Debian's own mirror, with a suite or a component that the system does not have enabled.
 unpack() {
@@ -26,7 +26,7 @@ unpack probes-nvidia-driver 'bookworm non-free' libcuda1 libnvidia-ml1
 # Debian 12's Level Zero lacks the IP version, and its HIP the device properties of HIP 6.
 unpack probes-new-headers 'sid main' libze-dev libamdhip64-dev
 
-# NVIDIA's headers and stub libraries, from conda-forge.
+# NVIDIA's headers and stub libraries, from conda-forge, and its PTX assembler.
 if [ ! -d "$GPUCENSUS_LAB/probes-cuda" ]; then
     work=$(mktemp -d)
     python3 -m venv "$work"
@@ -42,6 +42,7 @@ async def install():
 asyncio.run(install())
 PYTHON
     for stub in "$work"/prefix/targets/x86_64-linux/lib/stubs/*.so; do ln -s "${stub##*/}" "$stub.1"; done
+    "$work/bin/pip" install --quiet --no-deps --upgrade --target "$GPUCENSUS_LAB/probes-ptxas" nvidia-cuda-nvcc-cu12==12.9.86
     cp -a "$work/prefix/targets/x86_64-linux" "$GPUCENSUS_LAB/probes-cuda"
     rm -r "$work"
 fi

@@ -33,7 +33,7 @@ cl_int clGetPlatformIDs(cl_uint room, cl_platform_id *out, cl_uint *count) {
 cl_int clGetPlatformInfo(cl_platform_id platform, cl_platform_info which, size_t room, void *out, size_t *size) {
     ENTER(DEVICE(platform));
     const char *name = text_or(DEVICE(platform), "platform", "Stand-in");
-    GIVE_TEXT((which == CL_PLATFORM_VERSION ? "OpenCL 3.0" : which == CL_PLATFORM_EXTENSIONS ? "" : name));
+    GIVE_TEXT((which == CL_PLATFORM_VERSION ? "OpenCL 3.0" : name));
 }
 
 cl_int clGetDeviceIDs(cl_platform_id platform, cl_device_type type, cl_uint room, cl_device_id *out, cl_uint *count) {

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpucensus.model.filters import FilterArguments
     from gpucensus.model.probes import Api
     from gpucensus.model.snapshot import Snapshot
-    from gpucensus.selection.proving import Objector
+    from gpucensus.selection.refusal import Objector
 
 
 def check(
@@ -37,8 +37,8 @@ def examine(
     keywords: Mapping[str, object], fits: str | os.PathLike[str] | None, timeout: float
 ) -> tuple[CheckResult, Snapshot]:
     """The verdict, and the evidence behind it: the kernel's, and that of the APIs that had to be asked."""
-    if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not timeout > 0:
-        raise InputError(f"timeout must be above 0 seconds, not {timeout!r}")
+    if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not 0 < timeout <= 86400:
+        raise InputError(f"timeout must be a number of seconds above 0 and up to a day, not {timeout!r}")
     with Sessions(timeout) as group:
         sessions = {api: group.start(api) for api in _head_start(keywords)}
 

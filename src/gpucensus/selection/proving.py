@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -16,13 +16,10 @@ from gpucensus.model.snapshot import NOTHING_SEEN, Snapshot
 
 from . import filters as matching
 from .masks import inventory_of
-from .refusal import refusal
+from .refusal import Objector, refusal
 
 #: In the order of preference: a vendor's own API comes first.
 COMPUTE_APIS: tuple[Api, ...] = ("cuda", "hip", "level-zero", "opencl", "vulkan")
-
-#: One more filter: why a device will not do, or None.
-Objector = Callable[[Snapshot, Device], str | None]
 
 
 class Ask(Answer):
@@ -197,7 +194,7 @@ def _most_promising(snapshot: Snapshot, targets: list[_Target], passed: list[_Ta
 
 
 def _approval(proven: list[_Target]) -> CheckResult:
-    proofs = [Computation(t.device.id, t.view.api, t.view.platform, t.proof and t.proof.method) for t in proven]
+    proofs = [Computation(t.device.id, t.view.api, t.view.platform, t.proof.method) for t in proven if t.proof]
     reason = "; ".join(
         f"{proof.device} ({target.device.name}) ran a {proof.method} through {proof.api}"
         + (f" on {proof.platform}" if proof.platform else "")

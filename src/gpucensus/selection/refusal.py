@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpucensus.model.check import CheckResult, CheckStatus
 from gpucensus.model.devices import Device, Inventory
 from gpucensus.model.filters import Filters
-from gpucensus.model.probes import Api, Failure, Probe, Proof
+from gpucensus.model.probes import Api, ApiDevice, Failure, Platform, Probe, Proof
 from gpucensus.model.snapshot import Snapshot
 
 from .filters import API_VENDORS, explain, match
@@ -26,6 +26,9 @@ _NO_DEVICE = (
 _STATUSES: dict[str, CheckStatus] = {"busy": "busy", "timeout": "timeout", "skipped": "unknown"}
 _VERBS = {"wrong": "computed wrongly", "busy": "is busy", "timeout": "timed out", "skipped": "could not be probed"}
 
+#: One more filter: why a device will not do, or None.
+Objector = Callable[[Snapshot, Device], str | None]
+
 _Trouble = tuple[CheckStatus, str]
 
 
@@ -35,21 +38,21 @@ def refusal(
     filters: Filters,
     failed: Sequence[tuple[Device, Api, Proof]],
     passed: int,
-    objector: Callable[[Snapshot, Device], str | None] | None,
+    objector: Objector | None,
 ) -> CheckResult:
     """The first trouble gives the status, and the reason tells them all."""
-    troubles: list[_Trouble] = [
-        (_STATUSES.get(proof.status, "broken"), f"{device.id} ({device.name}) {_outcome(proof)} through {api}{cause}")
-        for device, api, proof in failed
-        for cause in [_cause(proof.error)]
-    ]
     faults = [trouble for probe in snapshot.probes for trouble in _faults(probe)]
-    if not troubles:
-        troubles = _nothing_to_prove(snapshot, inventory, filters, faults, objector)
+    if failed:
+        troubles = [_failed_proof(*attempt) for attempt in failed] + faults
     else:
-        troubles += faults
+        troubles = _nothing_to_prove(snapshot, inventory, filters, faults, objector)
     lines = [f"only {passed} of {filters.count} devices computed"] if passed else []
     return CheckResult(troubles[0][0], "; ".join(dict.fromkeys(lines + [line for _, line in troubles])))
+
+
+def _failed_proof(device: Device, api: Api, proof: Proof) -> _Trouble:
+    line = f"{device.id} ({device.name}) {_outcome(proof)} through {api}{_cause(proof.error)}"
+    return _STATUSES.get(proof.status, "broken"), line
 
 
 def _nothing_to_prove(
@@ -57,7 +60,7 @@ def _nothing_to_prove(
     inventory: Inventory,
     filters: Filters,
     faults: list[_Trouble],
-    objector: Callable[[Snapshot, Device], str | None] | None,
+    objector: Objector | None,
 ) -> list[_Trouble]:
     # First, what the machine has, whether or not an API lists it.
     served = API_VENDORS.get(filters.api) if filters.api else None
@@ -98,7 +101,8 @@ def _faults(probe: Probe) -> Iterator[_Trouble]:
     if probe.status not in ("ok", "absent") and name not in _NO_DEVICE:
         status = "busy" if name == "CUDA_ERROR_DEVICE_UNAVAILABLE" else _STATUSES.get(probe.status, "broken")
         yield status, f"{probe.api} {_outcome(probe)}{_cause(probe.error)}"
-    for part in (*probe.platforms, *probe.devices):
+    parts: list[Platform | ApiDevice] = [*probe.platforms, *probe.devices]
+    for part in parts:
         if part.error:
             yield "broken", f"{probe.api} failed on {part.name or 'a device'}{_cause(part.error)}"
 

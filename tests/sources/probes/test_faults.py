@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gpucensus.model.probes import APIS, Failure, Proof, ProbeRequest
+from gpucensus.model.probes import APIS, Failure, ProbeRequest, Proof
 from gpucensus.sources.probes import run_probes
 from tests.standins import A770, H100, LIBRARIES, MI210, StandIns
 

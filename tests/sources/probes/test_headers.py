@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 from gpucensus.model.limits import DEVICES
-from gpucensus.sources.probes.child import hip_proof, library, spirv
+from gpucensus.sources.probes.child import cuda_proof, hip_proof, library, spirv
 from tests.standins import LIBRARIES, compiler_flags
-from tests.support import need_program
+from tests.support import LAB, need_file, need_program
 
 PRELUDE = r"""
 #include <cstddef>
@@ -28,6 +28,7 @@ template <class R, class... A> std::string signature(R (*)(A...)) {
 }
 #define FUNCTION(f) puts(signature((decltype(&f)) nullptr).c_str());
 #define NUMBER(n) printf("%lld\n", (long long)(n));
+#define __HIP_DISABLE_CPP_FUNCTIONS__
 #define VK_USE_64_BIT_PTR_DEFINES 0
 """
 
@@ -104,6 +105,13 @@ def test_spirv_is_valid_and_says_what_its_listing_says(listing, environment):
     shown = subprocess.check_output([need_program("spirv-dis"), "--raw-id", "--no-header"], input=code).decode()
     words = [word for word in re.sub(r"\bOp(?=[A-Z])", "", shown).split() if word[0] not in "%="]
     assert words == [word for word in listing.split() if word[0] != "%"]
+
+
+@pytest.mark.parametrize("target", [30, 50])
+def test_the_ptx_assembles(target, tmp_path):
+    (tmp_path / "prove.ptx").write_bytes(cuda_proof.PTX % target)
+    ptxas = need_file(LAB / "probes-ptxas/nvidia/cuda_nvcc/bin/ptxas")
+    subprocess.run([ptxas, "-arch=sm_90", "--warning-as-error", "prove.ptx"], cwd=tmp_path, check=True)
 
 
 def test_the_hip_kernel_compiles_for_an_amd_gpu(tmp_path):

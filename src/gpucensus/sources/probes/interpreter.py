@@ -29,11 +29,12 @@ def environment(changes: dict[str, str | None]) -> dict[str, str]:
     kept = {"PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE"}
     if not os.environ.get("GPUCENSUS_PYTHON"):
         kept.add("PYTHONHOME")
-    return {
+    inherited = {
         name: value
         for name, value in {**os.environ, **changes}.items()
         if name and value is not None and (name in kept or not name.startswith("PYTHON"))
     }
+    return inherited | {"PYTHONSAFEPATH": "1"}  # Python 3.13 imports linecache before the bootstrap can mend the path
 
 
 def _python() -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from ctypes import POINTER, c_char, c_size_t, c_ubyte, c_uint32, c_uint64, c_void_p, cast, sizeof
+from ctypes import c_char, c_size_t, c_ubyte, c_uint32, c_uint64, c_void_p, sizeof
 
 from . import loader, spelling
 from .channel import channel
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 CL_PLATFORM_VERSION = 0x0901
 CL_PLATFORM_NAME = 0x0902
 CL_PLATFORM_VENDOR = 0x0903
-CL_PLATFORM_EXTENSIONS = 0x0904
 CL_DEVICE_TYPE_CPU = 2
 CL_DEVICE_TYPE_GPU = 4
 CL_DEVICE_TYPE_ALL = 0xFFFFFFFF
@@ -120,14 +119,29 @@ def _describe_platform(record: Fields, platform: int, devices: list[int]) -> Non
     record["name"] = string("clGetPlatformInfo", platform, CL_PLATFORM_NAME)
     record["vendor"] = string("clGetPlatformInfo", platform, CL_PLATFORM_VENDOR)
     record["version"] = string("clGetPlatformInfo", platform, CL_PLATFORM_VERSION)
-    if sys.platform != "darwin" and "cl_khr_icd" in string("clGetPlatformInfo", platform, CL_PLATFORM_EXTENSIONS):
-        # An installable driver's objects begin with its dispatch table, whose second entry is clGetPlatformInfo.
-        record["library"] = loader.file_at(cast(platform, POINTER(POINTER(c_void_p)))[0][1])
+    record["library"] = _driver_file(platform)
     try:
         devices += _handles("clGetDeviceIDs", platform, CL_DEVICE_TYPE_ALL)
     except CallError as error:
         if error.failure["name"] != "CL_DEVICE_NOT_FOUND":
             raise
+
+
+def _driver_file(platform: int) -> str | None:
+    """An installable driver's objects begin with its dispatch table, whose second entry is clGetPlatformInfo.
+
+    Without a loader the handle can be anything, so it is followed through procfs, where a bad address is no crash.
+    """
+    try:
+        with open("/proc/self/mem", "rb", buffering=0) as memory:
+
+            def pointer_at(address: int) -> int:
+                memory.seek(address)
+                return int.from_bytes(memory.read(sizeof(c_void_p)), sys.byteorder)
+
+            return loader.file_at(pointer_at(pointer_at(platform or 0) + sizeof(c_void_p)))
+    except (OSError, OverflowError):
+        return None
 
 
 def _info(kind: Any, device: int, which: int) -> Any:
