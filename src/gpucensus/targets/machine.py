@@ -137,7 +137,7 @@ def _overriding_arch(value: str) -> str | None:
 def _modes(device: Device, arch: str | None, snapshot: Snapshot) -> tuple[str, ...]:
     """What the runtime reported, else what a variable asks for, else what the kernel's files say."""
     known = {mode[:-1]: mode[-1] for mode in device.features}
-    if not (device.view("hsa") or device.view("hip")):
+    if device.sources.get("features") in (None, "kfd"):
         for feature, variable in _MODE_VARIABLES.items():
             if sign := {"0": "-", "1": "+"}.get(snapshot.environment.get(variable) or ""):
                 known[feature] = sign

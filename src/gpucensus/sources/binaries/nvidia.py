@@ -108,6 +108,6 @@ def _is_accelerated(attributes: Span) -> bool:
 
 def ptx(file: Span) -> Code | None:
     """PTX opens with its version and its target, after any comments."""
-    text = re.sub(rb"//[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)", b" ", file.peek(0, 1 << 16))
+    text = re.sub(rb"//[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)", b" ", file.peek(0, 1 << 16).partition(b"\0")[0])
     match = re.search(rb"\.version\s+(\d{1,3})\.(\d{1,3})\s+\.target\s+(?:sm|compute)_(\d{2,3}[af]?)\b", text)
     return Code(f"sm_{match[3].decode()}", "ptx", (int(match[1]), int(match[2]))) if match else None
