@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import io
 import os
 import sys
@@ -27,6 +28,7 @@ COMMANDS = {
     "slurm": "write and check Slurm's GPU configuration",
     "diff": "show how two machines differ",
     "fleet": "group a cluster's nodes, and single out the odd ones",
+    "completion": "print a shell's completion script",
 }
 
 
@@ -58,8 +60,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         words.insert(0, "list")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a device's name need not fit the locale
+    status = _run(words)
+    if status in (1, 2) and words[0] == "env" and "--json" not in words and not os.isatty(1):
+        with contextlib.suppress(OSError):
+            os.write(1, b"false\n")  # `eval` drops our exit status, and succeeds on empty text
+    return status
+
+
+def _run(words: list[str]) -> int:
     try:
-        args = build_parser(COMMANDS.keys() & words[:1]).parse_args(words)
+        args, unknown = build_parser(COMMANDS.keys() & words[:1]).parse_known_args(words)
+        if unknown:
+            raise InputError(f"unrecognized arguments: {' '.join(unknown)} (see 'gpucensus {words[0]} --help')")
         status: int = args.handler(args)
         if sys.stdout:
             sys.stdout.flush()

@@ -8,15 +8,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from gpucensus.model.cpulist import format_cpus
-from gpucensus.model.errors import InputError
 from gpucensus.model.selection import Selection
 
 from .options import add_from, add_json, saved_machine
 from .output import plain, print_json, write_bytes
 from .pinning import add_pinning, selection_from
-
-#: `eval` drops our exit status, and succeeds on empty text.
-_FAILURE = b"false\n"
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -28,18 +24,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    try:
-        selection = selection_from(args, saved_machine(args))
-    except (InputError, OSError):
-        if not args.json and not os.isatty(1):
-            write_bytes(_FAILURE)
-        raise
+    selection = selection_from(args, saved_machine(args))
     if args.json:
         print_json(**{field: getattr(selection, field) for field in selection.__struct_fields__})
     elif selection:
         write_bytes(os.fsencode("".join(f"{line}\n" for line in _script(selection, fish=args.shell == "fish"))))
-    else:
-        write_bytes(_FAILURE)
     return 0 if selection else 1
 
 

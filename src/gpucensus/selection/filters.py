@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from gpucensus.inventory.catalog.archs import _INTEL_RELEASES
-from gpucensus.inventory.catalog.vendors import _VENDORS
+from gpucensus.inventory.catalog.archs import INTEL_RELEASES
+from gpucensus.inventory.catalog.vendors import VENDORS
 from gpucensus.model.devices import Device, Inventory, View
 from gpucensus.model.errors import InputError
 from gpucensus.model.filters import Filters
@@ -32,7 +32,7 @@ Veto = Callable[[Device, Device], tuple[str, bool] | None]
 
 def validate(filters: Filters) -> None:
     """Refuses the misspellings that only the tables can tell from a machine without such a device."""
-    keys = [key for key, _, _ in _VENDORS.values()]
+    keys = [key for key, _, _ in VENDORS.values()]
     if filters.vendor and not any(filters.vendor in key for key in keys) and not _is_pci_vendor(filters.vendor):
         raise InputError(f"vendor must be nvidia, amd, intel or another that 'list' shows, not {filters.vendor!r}")
     for arch in filters.min_arch:
@@ -213,7 +213,7 @@ def _rank(arch: str) -> tuple[str, tuple[int, ...]] | None:
         return "nvidia", (int(found[1]),)
     if found := re.fullmatch(r"gfx([0-9]{1,2})([0-9a-f]{2})", arch):
         return "amd", (int(found[1]), int(found[2], 16))
-    version = next((version for version, name in _INTEL_RELEASES.items() if name == arch), arch)
+    version = next((version for version, name in INTEL_RELEASES.items() if name == arch), arch)
     if found := re.fullmatch(r"([0-9]{1,4})\.([0-9]{1,4})(\.[0-9]+)?", version):
         return "intel", (int(found[1]), int(found[2]))
     return None

@@ -47,7 +47,7 @@ _GRAPHICS_CORES = {
 }
 
 # Without the third field, the stepping, on which Intel's own tools disagree.
-_INTEL_RELEASES = {
+INTEL_RELEASES = {
     "12.0": "tgllp",
     "12.1": "rkl",
     "12.2": "adl-s",
@@ -90,4 +90,4 @@ def gfx_from_graphics_core(version: tuple[int, int, int]) -> str | None:
 
 def intel_arch(ip_version: str) -> str | None:
     """ocloc's name for an IP version: 12.60.7 is pvc."""
-    return _INTEL_RELEASES.get(".".join(ip_version.split(".")[:2]))
+    return INTEL_RELEASES.get(".".join(ip_version.split(".")[:2]))

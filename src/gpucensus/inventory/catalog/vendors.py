@@ -9,7 +9,7 @@ Kind = Literal["gpu", "display", "accelerator"]
 AMD, INTEL, NVIDIA = 0x1002, 0x8086, 0x10DE
 
 # Key, title, and what a device of theirs is when no table lists it. Keys end up in `type`, so they never change.
-_VENDORS: dict[int, tuple[str, str, Kind]] = {
+VENDORS: dict[int, tuple[str, str, Kind]] = {
     AMD: ("amd", "AMD", "gpu"),
     INTEL: ("intel", "Intel", "gpu"),
     NVIDIA: ("nvidia", "NVIDIA", "gpu"),
@@ -83,12 +83,12 @@ _VENDORS: dict[int, tuple[str, str, Kind]] = {
 
 def vendor_key(vendor_id: int) -> str:
     """The `vendor` of our answers: "nvidia", else the id in hex."""
-    return _VENDORS[vendor_id][0] if vendor_id in _VENDORS else f"{vendor_id:04x}"
+    return VENDORS[vendor_id][0] if vendor_id in VENDORS else f"{vendor_id:04x}"
 
 
 def vendor_title(vendor_id: int) -> str | None:
-    return _VENDORS[vendor_id][1] if vendor_id in _VENDORS else None
+    return VENDORS[vendor_id][1] if vendor_id in VENDORS else None
 
 
 def usual_kind(vendor_id: int) -> Kind | None:
-    return _VENDORS[vendor_id][2] if vendor_id in _VENDORS else None
+    return VENDORS[vendor_id][2] if vendor_id in VENDORS else None
