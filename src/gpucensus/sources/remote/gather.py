@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import configparser
+import contextlib
 import math
 import os
 import resource
@@ -14,13 +15,13 @@ from ClusterShell import Task as tasks
 from ClusterShell.Defaults import config_paths
 from ClusterShell.Event import EventHandler
 from ClusterShell.NodeSet import NodeSet
-from ClusterShell.Propagation import RouteResolvingError
+from ClusterShell.Propagation import PropagationTreeRouter, RouteResolvingError
 from ClusterShell.Topology import TopologyError
 
 from gpucensus.model.errors import InputError
 
-from .reply import Gathered, Reply
-from .srun import step_command
+from .reply import Gathered, Reply, on_one_line
+from .srun import gpu_shares, step_command
 
 Receiver = Callable[[str, Gathered | InputError], None]
 
@@ -51,15 +52,21 @@ def gather(
     )
 
     listener = _Listener(nodes, receive, seconds)
-    through_gateways = not srun and any(map(os.path.exists, tasks.Task.TOPOLOGY_CONFIGS))
+    command = on_one_line(command)
+    topologies = [] if srun else [path for path in tasks.Task.TOPOLOGY_CONFIGS if os.path.exists(path)]
     options = {"handler": listener, "timeout": seconds, "stderr": True, "stdin": False}
     try:
         task = _new_task(settings)
-        if through_gateways:
-            _run_tree(task, command, listener, options, seconds * (math.ceil(len(nodes) / settings["fanout"]) + 1))
+        if topologies and task.default("auto_tree"):
+            task.load_topology(topologies[-1])
+            task.router = _Router(str(task.topology.root.nodeset), task.topology)
+            task.shell(command, nodes=NodeSet.fromlist(nodes), **options)
+            with contextlib.suppress(tasks.TimeoutError):  # gateways have no deadline of their own
+                task.resume(timeout=seconds * (math.ceil(len(nodes) / settings["fanout"]) + 1))
         else:
+            shares = gpu_shares() if srun else {}
             for node in nodes:  # a worker each, so that one can be stopped alone
-                line = step_command(node, command, seconds).replace("%", "%%") if srun else command
+                line = step_command(node, command, seconds, shares.get(node)).replace("%", "%%") if srun else command
                 task.shell(line, nodes=node, remote=not srun, tree=False, **options)
             task.resume()
     except (TopologyError, configparser.Error) as error:
@@ -68,7 +75,7 @@ def gather(
         listener.deaf = True
         tasks.task_terminate()
     for node in list(listener.waiting):
-        listener.finish(node, "gave no answer")
+        listener.finish(node, "gave no answer, or its gateway did not")
 
 
 def _site_settings() -> dict[str, Any]:
@@ -90,29 +97,13 @@ def _new_task(settings: dict[str, Any]) -> Any:
     return task
 
 
-def _run_tree(task: Any, command: str, listener: _Listener, options: dict[str, Any], longest: float) -> None:
-    """A gateway that is down ends ClusterShell's whole run, so the nodes that others serve are asked again."""
-    while listener.waiting:
+class _Router(PropagationTreeRouter):  # type: ignore[misc]
+    def next_hop(self, dst: NodeSet) -> NodeSet:
+        """A node whose gateways are all down is tried directly. ClusterShell would end the whole run."""
         try:
-            task.shell(command, nodes=NodeSet.fromlist(listener.waiting), **options)
-            task.resume(timeout=longest)  # gateways have no deadline of their own
-            return
-        except tasks.TimeoutError:
-            for node in list(listener.waiting):
-                listener.finish(node, "its gateway did not answer")
+            return super().next_hop(dst)
         except RouteResolvingError:
-            cut_off = [node for node in listener.waiting if not _has_route(task.router, node)]
-            for node in cut_off or list(listener.waiting):
-                listener.finish(node, "its gateway cannot be reached")
-            listener.forget()
-
-
-def _has_route(router: Any, node: str) -> bool:
-    try:
-        list(router.dispatch(NodeSet(node)))
-    except RouteResolvingError:
-        return False
-    return True
+            return dst
 
 
 class _Listener(EventHandler):  # type: ignore[misc]
@@ -121,9 +112,6 @@ class _Listener(EventHandler):  # type: ignore[misc]
         self.deaf = False  # stopping the run is no news of any node
         self._receive, self._seconds = receive, seconds
         self._replies: dict[str, Reply] = {}
-
-    def forget(self) -> None:
-        self._replies.clear()
 
     def finish(self, node: str, ending: int | str) -> None:
         if node in self.waiting:
@@ -141,7 +129,7 @@ class _Listener(EventHandler):  # type: ignore[misc]
 
     def ev_hup(self, worker: Any, node: str, rc: int) -> None:
         if not self.deaf:
-            self.finish(node, rc)
+            self.finish(node, "its gateway failed" if rc == os.EX_PROTOCOL else rc)
 
     def ev_close(self, worker: Any, timedout: bool) -> None:
         if timedout and not self.deaf:

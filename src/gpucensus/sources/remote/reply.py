@@ -13,9 +13,15 @@ from gpucensus.model.snapshot import Snapshot
 from ..saved.snapshots import decode_snapshot
 
 _START = re.compile(rb'\{\s{0,80}"schema"\s{0,80}:')
-_SRUN_STATUS = re.compile(rb"srun: error: \S+ task 0: Exited")  # comes after the cause
-_LEAST_COST = 16  # of a line, so that an endless stream of short ones reaches the limit soon
-_NOT_FOUND = 127
+#: On stderr, and never the cause.
+_CHATTER = re.compile(rb"srun: error: \S+ task 0: Exited|Warning: Permanently added")
+_MOST_BYTES = SNAPSHOT_BYTES + MIB  # with room for a banner
+_LEAST_COST = 1024  # of a line, so that an endless stream of short ones reaches the limit soon
+
+
+def on_one_line(command: str) -> str:
+    """ClusterShell spends far more on each line that it carries than we do on a whole snapshot."""
+    return rf"{command} | head -c {_MOST_BYTES + 1} | tr '\n' '\t'"
 
 
 class Gathered(Struct, frozen=True):
@@ -31,21 +37,21 @@ class Reply:
 
     @property
     def overflowed(self) -> bool:
-        return self._cost > SNAPSHOT_BYTES + MIB
+        return self._cost > _MOST_BYTES
 
     def add(self, line: bytes, *, stderr: bool) -> None:
         self._cost += max(len(line), _LEAST_COST)
         if self.overflowed:
             self._output.clear()
         elif not stderr:
-            self._output += line + b"\n"
-        elif line.strip() and not _SRUN_STATUS.match(line):
+            self._output += line.replace(b"\t", b"\n") + b"\n"  # JSON has no tab that is not a mere blank
+        elif line.strip() and not _CHATTER.match(line):
             self._complaint = line[:300]
 
     def result(self, ending: int | str) -> Gathered | InputError:
         """`ending` is the exit status, or what happened instead. A whole snapshot counts however the command ended."""
         if self.overflowed:
-            return InputError(f"printed more than {SNAPSHOT_BYTES // MIB} MiB, which is the limit for a snapshot")
+            return InputError(f"printed too much: the limit for a snapshot is {SNAPSHOT_BYTES // MIB} MiB")
         if document := self._document():
             try:
                 return Gathered(decode_snapshot(document), document)
@@ -53,12 +59,12 @@ class Reply:
                 return InputError(ending if isinstance(ending, str) else f"its answer {error}")
         if isinstance(ending, str):
             return InputError(ending)
-        printed = bytes(self._output[-300:]).strip().rpartition(b"\n")[2]
-        said = (self._complaint if ending and self._complaint else printed).decode(errors="replace").strip()
-        if ending == 0:
-            return InputError(f"printed no snapshot, but: {said}" if said else "printed nothing")
-        hint = " (--remote-command says how to start gpucensus)" if ending == _NOT_FOUND else ""
-        return InputError((said or f"ended with status {ending}") + hint)
+        printed = bytes(self._output[-300:]).strip().rpartition(b"\n")[2].decode(errors="replace")
+        complaint = self._complaint.decode(errors="replace").strip()
+        if printed and not (ending and complaint) and "not found" not in complaint:
+            return InputError(f"printed no snapshot, but: {printed}")
+        hint = " (--remote-command says how to start gpucensus)" if complaint.endswith("not found") else ""
+        return InputError(complaint + hint or (f"ended with status {ending}" if ending else "printed nothing"))
 
     def _document(self) -> bytes | None:
         """Login scripts print before it and after it."""

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import shlex
 import shutil
+import subprocess
+
+from ClusterShell.NodeSet import NodeSet
 
 from gpucensus.model.errors import InputError
 
@@ -23,11 +27,28 @@ def allocated_nodes() -> str:
     return nodes
 
 
-def step_command(node: str, command: str, seconds: float) -> str:
+def gpu_shares() -> dict[str, int]:
+    """Each node's part of the job's `--gpus`. A step inherits the total, which one node cannot give."""
+    if not os.environ.get("SLURM_GPUS"):
+        return {}
+    try:
+        command = ["scontrol", "--details", "show", "job", os.environ["SLURM_JOB_ID"]]
+        job = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return {}  # srun will say what is wrong
+    shares = {}
+    for nodes, given in re.findall(r"^ +Nodes=(\S+) .*GRES=(\S*)", job, re.MULTILINE):
+        number = sum(map(int, re.findall(r"\bgpu(?::[^:,(]+)?:([0-9]+)(?![^(,])", given)))
+        shares.update(dict.fromkeys(NodeSet(nodes), number))
+    return shares
+
+
+def step_command(node: str, command: str, seconds: float, gpus: int | None) -> str:
     """A step for each node, because one step for all would not start, or not end, with one of them broken."""
     # srun passes our environment on, and GPUCENSUS_FROM would give every node the same answer.
     unset = [word for name in (*_JOB_SHAPE, "GPUCENSUS_FROM") for word in ("-u", name)]
     step = ["--nodes=1", "--ntasks=1", f"--nodelist={node}", "--overlap", "--job-name=gpucensus", "--input=none"]
+    step += [f"--gpus={gpus}"] if gpus else []
     return "exec " + shlex.join(
         ["env", *unset, "srun", *step, f"--time={math.ceil(seconds / 60)}", "sh", "-c", command]
     )

@@ -1,0 +1,145 @@
+"""Real sshd, one for each node, each with its own /sys and its own OpenCL drivers."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.machines import Machine
+from tests.sources.remote.network import private_network
+from tests.support import COMMAND, gpucensus, gpucensus_json, need_file, need_program
+
+SLOTS = ("0000:17:00.0", "0000:65:00.0", "0000:c1:00.0")
+RUN = 'eval "$SSH_ORIGINAL_COMMAND"'
+#: What each node's login does.
+LOGINS = {
+    **dict.fromkeys(["n1", "n2", "n3", "n4", "gateway"], RUN),
+    "chatty": f"""printf '{{"motd": 1}}\\n\\377 Welcome'; echo oh >&2; {RUN}; echo 'bye }}'; exit 3""",
+    "stuck": "sleep 600",
+    "garbled": "echo 'This account is not available.'",
+    "cut": f"{RUN} | head -c 500",
+    "endless": "yes",
+}
+
+
+def opencl_drivers(folder, libraries):
+    """The loader takes the files in the order that the folder lists them."""
+    folder.mkdir()
+    for number in range(len(libraries)):
+        (folder / f"{number}.icd").touch()
+    for name, library in zip(os.listdir(folder), libraries, strict=True):
+        (folder / name).write_text(f"{library}\n")
+    return f"OCL_ICD_VENDORS={folder}/ OCL_ICD_PLATFORM_SORT=none VK_DRIVER_FILES=/none VK_ICD_FILENAMES=/none"
+
+
+@pytest.fixture(scope="module")
+def ssh(tmp_path_factory):
+    """Runs `fleet`. n3 has lost a GPU, n4 has its OpenCL platforms the other way round, and n5 is down."""
+    sshd, home = need_program("sshd"), tmp_path_factory.mktemp("ssh")
+    drivers = [need_file("/etc/OpenCL/vendors/rusticl.icd").read_text().strip()]
+    drivers.append(need_file("/usr/lib/oclgrind/liboclgrind-rt-icd.so"))
+    subprocess.run([need_program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", home / "key"], check=True)
+    daemons, hosts = [], ["Host n5 deadgateway\n HostName 127.0.0.99"]
+    for number, (node, login) in enumerate(LOGINS.items(), 11):
+        machine = Machine(home / node).cpu(cores=1)
+        for minor, slot in enumerate(SLOTS[:2] if node == "n3" else SLOTS):
+            machine.nvidia(slot, minor=minor, uuid=f"GPU-{number:08x}-1111-2222-3333-{minor:012x}")
+        variables = opencl_drivers(home / f"{node}.icds", drivers[::-1] if node == "n4" else drivers)
+        settings = [
+            f"ListenAddress 127.0.0.{number}\nHostKey {home}/key\nAuthorizedKeysFile {home}/key.pub",
+            f"UsePAM no\nStrictModes no\nPidFile none\nSetEnv HOME={home} {variables}\nForceCommand {login}\n",
+        ]
+        (home / f"{node}.conf").write_text("\n".join(settings))
+        daemons.append([*machine.mounted(), sshd, "-D", "-E", home / f"{node}.log", "-f", home / f"{node}.conf"])
+        hosts.append(f"Host {node}\n HostName 127.0.0.{number}")
+    anyone = f"Host *\n IdentityFile {home}/key\n UserKnownHostsFile /dev/null\n StrictHostKeyChecking no\n"
+    (home / "ssh_config").write_text("\n".join([*hosts, anyone + " KexAlgorithms curve25519-sha256\n"]))
+
+    with private_network(daemons, len(daemons), home / "log") as inside:
+
+        def fleet(*args, configured=False, env=None):
+            options = [] if configured else [f"--ssh-options=-F {home}/ssh_config"]
+            return gpucensus("fleet", "--remote-command", shlex.join(COMMAND), *options, *args, prefix=inside, env=env)
+
+        fleet.options = f"-F {home}/ssh_config"
+        fleet.logins = lambda node: (home / f"{node}.log").read_text().count("Accepted publickey")
+        yield fleet
+
+
+def test_the_odd_nodes_are_singled_out_and_can_be_read_again(ssh, tmp_path):
+    done = ssh("-w", "n[1-5]", "-o", tmp_path / "saved", "--timeout", 60, "--json")
+    result = json.loads(done.stdout)
+    assert done.returncode == 1
+    told = {
+        group["nodeset"]: [difference["summary"] for difference in group["differences"]] for group in result["groups"]
+    }
+    assert next(iter(told)) == "n[1-2]"
+    assert told == {
+        "n[1-2]": [],
+        "n3": ["2 GPUs, not 3", "0000:c1:00.0 is missing"],
+        "n4": ["OpenCL platforms come in the order (Oclgrind, rusticl), not (rusticl, Oclgrind)"],
+    }
+    assert result["failed"] == ["n5"]
+    assert "Connection refused" in result["reasons"]["n5"]
+
+    assert sorted(os.listdir(tmp_path / "saved")) == ["n1.json", "n2.json", "n3.json", "n4.json", "n5.failed"]
+    again = gpucensus_json("fleet", "--from", tmp_path / "saved")
+    for each in (*again["groups"], *result["groups"]):
+        del each["example"], each["findings"]  # those of whichever node answered first
+    assert again == result
+    probes = json.loads((tmp_path / "saved/n1.json").read_text())["probes"]
+    assert any(probe.get("devices") for probe in probes) and not any("proofs" in probe for probe in probes)
+
+
+def test_nodes_that_misbehave_cost_the_others_nothing(ssh):
+    done = ssh("-w", "n1,chatty,garbled,cut,endless", "--quick", "--json")
+    result = json.loads(done.stdout)
+    assert [group["nodes"] for group in result["groups"]] == [["chatty", "n1"]]
+    assert result["reasons"].pop("cut").startswith("its answer is a snapshot that is cut short")
+    assert result["reasons"] == {
+        "endless": "printed too much: the limit for a snapshot is 16 MiB",
+        "garbled": "printed no snapshot, but: This account is not available.",
+    }
+
+
+def test_a_node_that_hangs_does_not_use_up_the_time_of_the_next(ssh):
+    done = ssh("-w", "stuck,n5", "-w", "garbled", "--fanout", 1, "--node-timeout", 5, "--json")
+    reasons = json.loads(done.stdout)["reasons"]
+    assert [node for node in reasons if reasons[node] == "no answer within 5 s"] == ["stuck"]
+
+
+def test_a_node_without_gpucensus_is_told_what_to_do(ssh):
+    done = ssh("-w", "n1", "--remote-command", "no-such-program")
+    assert done.returncode == 1
+    assert "no-such-program: command not found (--remote-command says how" in done.stdout
+
+
+def test_a_mended_node_is_no_longer_failed_and_a_failed_one_keeps_its_snapshot(ssh, tmp_path):
+    (tmp_path / "n1.failed").write_text("down")
+    (tmp_path / "n5.json").write_text("from before")
+    ssh("-w", "n1,n5", "--quick", "-o", tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["n1.json", "n5.failed", "n5.json"]
+    assert (tmp_path / "n5.json").read_text() == "from before"
+
+
+def test_the_sites_groups_and_ssh_options_apply(ssh, tmp_path):
+    (tmp_path / "clush.conf").write_text(f"[Main]\nssh_options: {ssh.options}\n")
+    (tmp_path / "groups.conf").write_text("[Main]\ndefault: site\n[site]\nmap: echo n[1-3]\n")
+    done = ssh("-w", "@gpu", "-x", "n3", "--quick", configured=True, env={"CLUSTERSHELL_CFGDIR": tmp_path})
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "All 2 nodes are equal.")
+
+
+def test_nodes_are_reached_through_gateways_though_one_gateway_is_down(ssh, tmp_path):
+    routes = "[routes]\nadmin: gateway,deadgateway\ngateway: n[1,3,5],stuck\ndeadgateway: n2\n"
+    (tmp_path / "topology.conf").write_text(routes)
+    env = {"CLUSTERSHELL_CFGDIR": tmp_path, "CLUSTERSHELL_GW_PYTHON_EXECUTABLE": sys.executable}
+    done = ssh("-w", "n[1-3,5],stuck", "--quick", "--node-timeout", 12, "--json", env=env)
+    result = json.loads(done.stdout)
+    assert [group["nodes"] for group in result["groups"]] == [["n1", "n2"], ["n3"]]
+    assert "Connection refused" in result["reasons"].pop("n5")
+    assert result["reasons"] == {"stuck": "no answer within 12 s"}
+    assert done.stderr == ""
+    assert ssh.logins("gateway") == 1
