@@ -125,6 +125,12 @@ def test_filters_choose_the_card(standins):
     assert "removed by --min-arch: it is sm_75" in refused.reason
 
 
+def test_the_reason_stays_short_on_a_large_machine(standins):
+    reason = standins.add("cuda", H100, count=100).check(api="cuda", name="t4").reason
+    assert reason.count("removed by --name") == 11
+    assert reason.endswith(" more")
+
+
 def test_every_named_device_must_compute(standins):
     standins.add("cuda", H100, SECOND | WRONG)
     assert standins.check(api="cuda", device=[0, 1]).status == "broken"

@@ -25,6 +25,7 @@ _NO_DEVICE = (
 )
 _STATUSES: dict[str, CheckStatus] = {"busy": "busy", "timeout": "timeout", "skipped": "unknown"}
 _VERBS = {"wrong": "computed wrongly", "busy": "is busy", "timeout": "timed out", "skipped": "could not be probed"}
+_LINES = 12  # in a reason
 
 #: One more filter: why a device will not do, or None.
 Objector = Callable[[Snapshot, Device], str | None]
@@ -40,14 +41,17 @@ def refusal(
     passed: int,
     objector: Objector | None,
 ) -> CheckResult:
-    """The first trouble gives the status, and the reason tells them all."""
+    """The first trouble gives the status, and the reason tells the others too."""
     faults = [trouble for probe in snapshot.probes for trouble in _faults(probe)]
     if failed:
         troubles = [_failed_proof(*attempt) for attempt in failed] + faults
     else:
         troubles = _nothing_to_prove(snapshot, inventory, filters, faults, objector)
     lines = [f"only {passed} of {filters.count} devices computed"] if passed else []
-    return CheckResult(troubles[0][0], "; ".join(dict.fromkeys(lines + [line for _, line in troubles])))
+    lines += dict.fromkeys(line for _, line in troubles)
+    if len(lines) > _LINES:
+        lines[_LINES:] = [f"and {len(lines) - _LINES} more"]
+    return CheckResult(troubles[0][0], "; ".join(lines))
 
 
 def _failed_proof(device: Device, api: Api, proof: Proof) -> _Trouble:

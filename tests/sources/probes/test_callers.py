@@ -96,7 +96,7 @@ def test_a_child_that_cannot_be_killed_is_not_waited_for(standins, monkeypatch):
     assert run_probes([ProbeRequest("cuda")], 1)[0].status == "timeout"
     assert eventually(standins.survivors)
     kill(spared[0])
-    assert eventually(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in standins.survivors()))
+    assert eventually(lambda: not standins.survivors())
 
 
 def test_nothing_is_imported_from_the_working_directory_or_pythonpath(standins, tmp_path):
