@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -77,6 +78,13 @@ class Card(Struct, eq=False):
         listed = self.function.listed_name if self.function else None
         return catalog.look_up_listed(vendor_id, listed) if vendor_id and listed else None
 
+    def arch(self) -> str | None:
+        """Good enough to tell cards apart; `describe` weighs the sources."""
+        product = self.product()
+        said = [product.arch if product else None]
+        said += [catalog.gfx_from_target_version(node.target_version or 0) for node in self.kfd]
+        return next(filter(None, [*said, *(sighting.seen.arch for sighting in self.sightings)]), None)
+
     def uuids(self) -> set[str]:
         """As bare digits, partitions' included."""
         found = [self.nvidia and self.nvidia.uuid, self.function and self.function.unique_id]
@@ -113,9 +121,9 @@ def cards_from_kernel(snapshot: Snapshot) -> list[Card]:
     cards = _on_the_bus(snapshot)
     for gpu in (snapshot.nvidia.gpus or ()) if snapshot.nvidia else ():
         cards.setdefault(gpu.pci, Card("gpu", "nvidia", gpu.pci)).nvidia = gpu
+    unaddressed = _cards_of_unaddressed(snapshot.kfd or (), cards)
     for node in snapshot.kfd or ():
-        if node.gpu:
-            card = _card_of_kfd_node(node, cards)
+        if node.gpu and (card := unaddressed[node.number] if node.number in unaddressed else _card_of(node, cards)):
             card.kfd.append(node)
             card.kind = "gpu"  # whatever its class, and however new
     for drm_node in snapshot.drm or ():
@@ -160,7 +168,23 @@ def _is_second_head(function: PciFunction, functions: dict[str, PciFunction]) ->
     )
 
 
-def _card_of_kfd_node(node: KfdNode, cards: dict[str, Card]) -> Card:
+def _cards_of_unaddressed(nodes: Sequence[KfdNode], cards: dict[str, Card]) -> dict[int, Card | None]:
+    """For nodes of which grep showed no address. None: the node is one of several cards that are already known."""
+    nodes = [node for node in nodes if node.gpu and not node.pci]
+    own = [card for card in cards.values() if nodes and card.vendor == "amd" and card.kind == "gpu"]
+    by_arch: dict[str | None, list[Card]] = {}
+    for card in own:
+        by_arch.setdefault(card.arch(), []).append(card)
+    archs = {node.number: catalog.gfx_from_target_version(node.target_version or 0) for node in nodes}
+    rivals = Counter(archs.values())
+    found: dict[int, Card | None] = {}
+    for number, arch in archs.items():
+        if alike := by_arch.get(arch) or (own if len(nodes) <= len(own) else []):
+            found[number] = alike[0] if len(alike) == rivals[arch] == 1 else None
+    return found
+
+
+def _card_of(node: KfdNode, cards: dict[str, Card]) -> Card:
     if node.pci is None:
         return cards.setdefault(f"kfd{node.number}", Card("gpu", "amd"))
     address, first = node.pci, first_function(node.pci)

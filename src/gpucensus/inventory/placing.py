@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,8 @@ from msgspec.structs import replace
 
 from gpucensus.model.address import address_order
 from gpucensus.model.devices import View
-from gpucensus.model.probes import ApiDevice
+from gpucensus.model.probes import Api, ApiDevice
+from gpucensus.model.reading import CUT_SHORT
 from gpucensus.model.snapshot import Snapshot
 
 from . import catalog
@@ -25,6 +27,8 @@ _SOFTWARE = (
     "emulation",
     "basic render",
 )
+_FIXED_ORDER = ("nvml", "rsmi")  # no mask changes their numbers
+_MODEL = r"\b[A-Z]*\d+"
 _HOST_BRIDGE = "0000:00:00.0"  # what CUDA reports for a Jetson's GPU
 _RESERVED_FOR_GUESTS = ("vfio-pci", "pci-stub")
 
@@ -38,6 +42,9 @@ class Placing:
         self.unplaced: list[View] = []
         self._bus_complete = bool(snapshot.bus and snapshot.bus.complete)
         self._by_address = {card.pci: card for card in cards if card.pci}
+        self._without_address = [card for card in cards if card.kfd and not card.pci]
+        self._probes = snapshot.probes
+        self._by_index: dict[tuple[Api, int | None], tuple[Card, Sighting]] = {}
         self._by_key: dict[tuple[str, object], Card | None] = {}
         for card in cards:
             self._learn(card, [("uuid", uuid) for uuid in card.uuids()])
@@ -47,8 +54,9 @@ class Placing:
         # The best evidence goes first, because each placing teaches keys that the next may need.
         sightings = sorted(_sightings(snapshot), key=lambda s: (not s.seen.pci, not s.seen.domain_known))
         left = [s for s in sightings if not self._place_by_key(s)]
+        left = [s for group in _groups(left, by_model=True) for s in self._place_by_likeness(group)]
         for group in _groups(left):
-            self._place_by_elimination([s for s in group if not self._place_by_key(s)])
+            self._place_by_elimination([s for s in group if not self._place_by_key(s) and not self._place_by_index(s)])
 
     def _learn(self, card: Card, keys: list[tuple[str, Any]]) -> None:
         for key in keys:
@@ -57,17 +65,25 @@ class Placing:
                 self._by_key[key] = None
 
     def _add(self, card: Card, sighting: Sighting, joined_by: str | None) -> None:
+        if CUT_SHORT in (sighting.seen.name or "") and card.product():
+            sighting = replace(sighting, seen=replace(sighting.seen, name=None))
+        if sighting.view.api in _FIXED_ORDER and sighting.view.index is not None:
+            self._by_index.setdefault((sighting.view.api, sighting.view.index), (card, sighting))
         card.sightings.append(replace(sighting, view=replace(sighting.view, joined_by=joined_by)))
         self._learn(card, [key for seen in (sighting.seen, *sighting.seen.partitions) for key in _keys(seen)])
         if sighting.seen.kind == "gpu" and card.kind == "accelerator" and sighting.view.api in _VENDOR_OF_API:
             card.kind = "gpu"
 
     def _add_card(self, sighting: Sighting, address: str | None = None) -> None:
-        card = Card("accelerator" if sighting.seen.kind == "accelerator" else "gpu", sighting.vendor)
+        # KFD may have counted the card already, where grep dropped its address.
+        unaddressed = (card for card in self._without_address if not card.sightings and _could_be(card, sighting))
+        card = next((card for card in unaddressed if address and _agree(card.arch(), sighting.seen.arch)), None)
+        if card is None:
+            card = Card("accelerator" if sighting.seen.kind == "accelerator" else "gpu", sighting.vendor)
+            self.cards.append(card)
         if address:
             card.pci, card.claimed_pci = (None, address) if self._bus_complete else (address, None)
             self._by_address[address] = card
-        self.cards.append(card)
         self._add(card, sighting, "pci" if address else "uuid" if sighting.seen.uuid else None)
 
     def _place_by_key(self, sighting: Sighting) -> bool:
@@ -129,11 +145,31 @@ class Placing:
         cards = [card for card in self.cards if _could_be(card, sighting)]
         return sorted(cards, key=lambda card: address_order(card.pci or ""))
 
-    def _place_by_elimination(self, group: list[Sighting]) -> None:
+    def _place_by_index(self, sighting: Sighting) -> bool:
+        """Two outputs of one management tool number the cards alike, unless one of them saw fewer."""
+        card, other = self._by_index.get((sighting.view.api, sighting.view.index), (None, None))
+        if not card or not other or not _could_be(card, sighting) or not _agree(_model(other), _model(sighting)):
+            return False
+        one, two = self._probes[sighting.view.probe], self._probes[other.view.probe]
+        if one.complete and two.complete and len(one.devices) != len(two.devices):
+            return False
+        self._add(card, sighting, "order")
+        return True
+
+    def _place_by_likeness(self, group: list[Sighting]) -> list[Sighting]:
+        """Where as many cards as devices are of this very model. Returns those that are left."""
+        group = [s for s in group if not self._place_by_key(s) and not self._place_by_index(s)]
+        alike = [card for card in self._candidates(group[0]) if _is_alike(card, group[0])] if group else []
+        if len(alike) != len(group):
+            return group
+        self._place_by_elimination(group, alike)
+        return []
+
+    def _place_by_elimination(self, group: list[Sighting], cards: list[Card] | None = None) -> None:
         """`group` is one API's equal devices, which it gives no usable key for."""
         if not group:
             return
-        cards = self._candidates(group[0])
+        cards = cards or self._candidates(group[0])
         if len(group) < len(cards) or (len(group) > len(cards) and self._bus_complete and any(c.pci for c in cards)):
             self.unplaced += [sighting.view for sighting in group]
             return
@@ -185,13 +221,13 @@ def _speaker(sighting: Sighting) -> tuple[int, int | None]:
     return sighting.view.probe, sighting.view.platform_index
 
 
-def _groups(sightings: list[Sighting]) -> list[list[Sighting]]:
+def _groups(sightings: list[Sighting], *, by_model: bool = False) -> list[list[Sighting]]:
     """Devices that one speaker cannot tell apart. The best described come first, then the most."""
     groups: dict[object, list[Sighting]] = {}
     for sighting in sightings:
         seen = sighting.seen
         key = (_speaker(sighting), sighting.vendor, seen.kind, seen.device_id, seen.arch, seen.integrated)
-        groups.setdefault(key, []).append(sighting)
+        groups.setdefault((key, by_model and _model(sighting)), []).append(sighting)
     return sorted(groups.values(), key=lambda group: (group[0].seen.device_id is None, -len(group)))
 
 
@@ -218,6 +254,22 @@ def _could_be(card: Card, sighting: Sighting) -> bool:
     product = card.product()
     same_id = card.pci is None or _agree(card.ids()[1], seen.device_id)
     return same_id and _agree(product.integrated if product else None, seen.integrated)
+
+
+def _model(sighting: Sighting) -> str | None:
+    """Only NVML's names are exact enough to tell one card's model from another's: T4, A100, 4090."""
+    name = sighting.seen.name or ""
+    found = re.search(_MODEL, name) if sighting.view.api == "nvml" and CUT_SHORT not in name else None
+    return found[0] if found else None
+
+
+def _is_alike(card: Card, sighting: Sighting) -> bool:
+    seen, product = sighting.seen, card.product()
+    if seen.device_id is not None and card.ids()[1] is not None:
+        return seen.device_id == card.ids()[1]
+    if seen.arch and seen.arch == card.arch():
+        return True
+    return bool(product and _model(sighting) in re.findall(_MODEL, product.name or ""))
 
 
 def _blurred(sighting: Sighting, group: list[Sighting]) -> Sighting:

@@ -68,13 +68,14 @@ def _read_file(file: Readable) -> Snapshot:
 
 
 def _read_text(text: str) -> Snapshot:
+    from ..text.linking import linked
     from ..text.ticket import READABLE, observations
 
-    seen = list(observations(text))
+    seen = observations(text)
     if not seen:
         raise InputError(f"holds nothing that can be read: a snapshot, a tar archive, {', '.join(READABLE)}")
     try:
-        return replace(merge(seen), written_by=VERSION)
+        return replace(linked(merge(seen)), written_by=VERSION)
     except InputError as error:
         raise InputError(str(error).removeprefix("the input ")) from None
 

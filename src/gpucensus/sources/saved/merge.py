@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from gpucensus.model.errors import InputError
+from gpucensus.model.experiments import Experiment
 from gpucensus.model.kernel import DeviceNode, DrmNode, KfdNode, NvidiaGpu, PciFunction
 from gpucensus.model.probes import Probe
 from gpucensus.model.snapshot import Snapshot
+from gpucensus.model.system import Library, Manifest, Program
 
-#: Records that describe one thing when this field is equal.
-_KEYS: dict[type, str] = {
-    PciFunction: "address",
-    NvidiaGpu: "pci",
-    KfdNode: "number",
-    DrmNode: "name",
-    DeviceNode: "path",
+#: Records that describe one thing when these fields are equal.
+_KEYS: dict[type, Callable[[Any], object]] = {
+    PciFunction: attrgetter("address"),
+    NvidiaGpu: attrgetter("pci"),
+    KfdNode: attrgetter("number"),
+    DrmNode: attrgetter("name"),
+    DeviceNode: attrgetter("path"),
+    Library: attrgetter("name", "path"),
+    Manifest: attrgetter("path"),
+    Program: lambda program: program.name or program,
+    Experiment: attrgetter("api", "change", "subject"),
 }
 #: Lists that each observation adds to. Any other is one value, which a later one replaces.
-_GATHERED = ("recognised", "kernel_parameters")
+_GATHERED = (
+    "recognised messages module_files modprobe_rules unresponsive listed_folders x_adapters gres_lines node_lines"
+).split()
 
 
 def merge(snapshots: Sequence[Snapshot]) -> Snapshot:
@@ -39,7 +48,7 @@ def _merge(values: list[Any], field: str = "") -> Any:
     if len(values) < 2:
         return values[0] if values else None
     last = values[-1]
-    if isinstance(last, Struct):
+    if isinstance(last, Struct) and not isinstance(last, Probe):
         return _merge_records(values)
     if isinstance(last, dict):
         return {key: item for value in values for key, item in value.items()}
@@ -73,7 +82,7 @@ def _merge_lists(lists: list[tuple[Any, ...]], field: str) -> tuple[Any, ...]:
     if key := _KEYS.get(type(items[0])):
         groups: dict[object, list[Any]] = {}
         for item in items:
-            groups.setdefault(getattr(item, key), []).append(item)
+            groups.setdefault(key(item), []).append(item)
         return tuple(_merge(group) for group in groups.values())
     return tuple(dict.fromkeys(items)) if field in _GATHERED else lists[-1]
 

@@ -37,6 +37,12 @@ _PROMPT = re.compile(
     )""",
     re.VERBOSE,
 )
+_MATTERS = re.compile(
+    rf"\b(?:{_TOOLS}|ldd|modinfo|dkms|pgrep|pidof|docker|podman|kubectl|apptainer|singularity|hipcc|nvcc|clang|torch)\b"
+    r"|/(?:dev|sys|proc|modules)\b|\.(?:so|icd|ko|dockerenv|containerenv)|modprobe\.d|OpenCL|vulkan|nvidia|[Xx]\]?org"
+    r"|(?:CUDA|NVIDIA|ROCR|HIP|GPU|HSA|ZE|ONEAPI|OCL|RUSTICL|VK|LD|CONDA|SLURM)_|DISPLAY|COMPUTE"
+)
+_LONGEST_COMMAND = 1000
 _ELLIPSIS = re.compile(r"\n[\[(<]? ?(?:\.\.\.+|\u2026|-* ?(?:snip|truncated|cut|omitted)\b.{0,30}) ?[\])>]?\n", re.I)
 
 
@@ -72,12 +78,18 @@ class Block(Struct, frozen=True):
 
 
 def split(text: str) -> Iterator[Block]:
-    """`text` is cleaned."""
+    """`text` is cleaned. Commands that have nothing to do with GPUs only end the block before them."""
     start, command, prompt = 0, "", ""
     for match in _PROMPT.finditer(text):
+        group = match.lastgroup or "typed"
+        matters = bool(_MATTERS.search(match[group]))
+        if not matters and not command:
+            continue
         if start or match.start():
             yield Block(text[start : match.start() + 1], command, prompt, closed=bool(prompt) and not match["bare"])
-        group = match.lastgroup or "typed"
-        start, command = match.end(), match[group]
-        prompt = "" if match["bare"] else text[match.start() + 1 : match.start(group)].strip()
+        if matters:
+            start, command = match.end(), match[group][:_LONGEST_COMMAND]
+            prompt = "" if match["bare"] else text[match.start() + 1 : match.start(group)].strip()
+        else:
+            start, command, prompt = match.start(), "", ""
     yield Block(text[start:], command, prompt)

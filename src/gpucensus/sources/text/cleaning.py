@@ -13,15 +13,24 @@ _STRAIGHT_QUOTES = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
 # Quoting, and the time that `docker logs -t` and CI systems put before each line.
 _MARGIN = re.compile(r"\n(?=[>\d])(?:> ?)*(?:\d{4}-\d\d-\d\dT[\d:.]{8,18}Z ?)?")
 _FENCE = re.compile(r"\n(?:```+|~~~+|\{code[^}\n]*\}|\{noformat\}|</?pre>|\[/?code\])(?: ?[a-z]{1,12}(?=\n))?")
+_LOG_LINE = re.compile(
+    r"\n(?:\[ ?\d+\.\d+\]|\[?(?:\d{4}[-/]\d\d[-/]\d\d|(?:[A-Z][a-z]{2} ){1,2}\d\d? \d\d:\d\d)|\[?(?:INFO|DEBUG|WARN)).*"
+)
 _ITEM_END = re.compile(r'(?<=,) ?(?=")|(?<=>) ?(?=<)')
 
 
 def clean(text: str) -> str:
     """Each line that says something, after a newline, unindented and with single spaces. A newline ends the whole."""
-    return "".join(map(_clean_lines, _chunks(text.replace("\r", "\n")))) + "\n"
+    return "".join(map(_clean_lines, chunks(text.replace("\r", "\n")))) + "\n"
 
 
-def _chunks(text: str) -> Iterator[str]:
+def without_logs(text: str) -> str:
+    """Without the lines that begin with a time or a level. No tool's output does, and most of a large ticket does."""
+    return _LOG_LINE.sub("", text)
+
+
+def chunks(text: str) -> Iterator[str]:
+    """Whole lines, about a megabyte at a time, since a list of all lines would take many times the text's memory."""
     start = 0
     while start < len(text):
         end = text.find("\n", start + _CHUNK) + 1 or len(text)

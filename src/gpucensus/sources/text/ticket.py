@@ -4,12 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from gpucensus.model.snapshot import Snapshot
+from msgspec.structs import replace
 
+from gpucensus.model.errors import InputError
+from gpucensus.model.probes import Probe
+from gpucensus.model.snapshot import NOTHING_SEEN, Snapshot
+
+from ..messages import read_messages
+from ..slurm.log import read_log, read_rsmi
 from .blocks import Block, split
-from .cleaning import clean
-from .fields import evidence
-from .tools import amd_smi, clinfo, hwloc, lspci, nvidia_query, nvidia_smi, rocm_smi, rocminfo, vulkaninfo
+from .cleaning import chunks, clean, without_logs
+from .fields import answer, evidence
+from .lines import accounts, files, host, kernel_files, libraries, manifests, modules, programs, variables
+from .tools import amd_smi, clinfo, device_lists, hwloc, lspci, nvidia_query, nvidia_smi, rocm_smi, rocminfo, vulkaninfo
+from .trials import apply_changes
+
+MOST_COMMANDS = 5000  # that bear on GPUs, and differ in what they printed
 
 _READERS: tuple[tuple[str, Callable[[Block], Iterable[Snapshot]]], ...] = (
     ("lspci", lspci.read),
@@ -21,14 +31,82 @@ _READERS: tuple[tuple[str, Callable[[Block], Iterable[Snapshot]]], ...] = (
     ("clinfo", clinfo.read),
     ("vulkaninfo", vulkaninfo.read),
     ("hwloc XML", hwloc.read),
+    ("architecture lists", device_lists.read_archs),
+    ("programs' device lists", device_lists.read),
+    ("programs' builds", programs.read),
+    ("variables", variables.read),
+    ("device nodes", files.read_nodes),
+    ("file listings", files.read_others),
+    ("library paths", libraries.read),
+    ("ICD files", manifests.read),
+    ("groups", accounts.read),
+    ("kernel modules", modules.read_loaded),
+    ("kernel modules", modules.read_files),
+    ("modprobe.d", modules.read_rules),
+    ("Secure Boot", modules.read_secure_boot),
+    ("/proc and /sys", kernel_files.read_nvidia),
+    ("/proc and /sys", kernel_files.read),
+    ("packages", host.read_packages),
+    ("services", host.read_services),
 )
-READABLE = tuple(dict.fromkeys(name for name, _ in _READERS))
+#: What these find stands in any terminal's text, and says nothing about GPUs by itself.
+_CONTEXT = (host.read_kernel, host.read_container)
+_MESSAGES, _SLURM = "driver and runtime messages", "Slurm"
+READABLE = (*dict.fromkeys(name for name, _ in _READERS), _MESSAGES, _SLURM)
 
 
-def observations(text: str) -> Iterator[Snapshot]:
-    """What each output shows, in the ticket's order."""
-    for block in split(clean(text)):
-        for name, read in _READERS:
-            if found := list(read(block)):
-                yield from found
-                yield evidence(recognised=(name,))
+def observations(text: str) -> list[Snapshot]:
+    """What each output shows, in the ticket's order. Empty when nothing is recognised."""
+    text = clean(text)
+    blocks = _first_and_last(split(text))
+    seen = apply_changes([(variables.for_this_command(block), list(_read(block))) for block in blocks])
+    seen = [*variables.read_job(text), *seen, *_slurm(text), *accounts.read_enrolment(text)]
+    return seen if any(each.recognised for each in seen) else []
+
+
+def _first_and_last(blocks: Iterable[Block]) -> list[Block]:
+    """A command that keeps printing the same is read where it first and last did."""
+    places: dict[Block, tuple[int, int]] = {}
+    for place, block in enumerate(blocks):
+        places[block] = (places.get(block, (place,))[0], place)
+        if len(places) > MOST_COMMANDS:
+            raise InputError(f"shows more than {MOST_COMMANDS:,} commands, which is the limit")
+    kept = {place: block for block, ends in places.items() for place in ends}
+    return [kept[place] for place in sorted(kept)]
+
+
+def _read(block: Block) -> Iterator[Snapshot]:
+    found: list[Snapshot] = []
+    outputs = replace(block, text=without_logs(block.text))
+    for name, read in _READERS:
+        if more := list(read(outputs)):
+            found += [*more, evidence(recognised=(name,))]
+    said = read_messages(f"\n$ {block.command}{block.text}")
+    if said != NOTHING_SEEN:
+        found += [replace(said, probes=(), recognised=(_MESSAGES,)), *map(answer, said.probes)]
+        places: dict[str, int] = {}
+        found.sort(key=lambda each: _place(block.text, each.probes[0], places) if each.probes else -1)
+    yield from found
+    for read in _CONTEXT:
+        yield from read(block)
+
+
+def _place(text: str, probe: Probe, places: dict[str, int]) -> int:
+    """About where an answer stands, to tell an error before a repair from one after it."""
+    words = probe.error.message if probe.error else probe.driver_version or next((d.name for d in probe.devices), None)
+    if words and words not in places and len(places) < 64:
+        places[words] = text.rfind(words)
+    return places.get(words or "", -1)
+
+
+def _slurm(text: str) -> Iterator[Snapshot]:
+    lowered = text.lower()
+    if "gres" not in lowered and "slurm" not in lowered and "autodetect" not in lowered and "name=gpu" not in lowered:
+        return
+    log, rsmi = read_log(_lines(text)), read_rsmi(_lines(text))
+    if log or rsmi:
+        yield evidence(slurm=log, probes=(rsmi,) if rsmi else (), recognised=(_SLURM,))
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (line for chunk in chunks(text) for line in chunk.split("\n") if line)

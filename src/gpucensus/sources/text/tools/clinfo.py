@@ -181,8 +181,8 @@ def _probe(
     described: list[Record], lists: dict[int | None, list[Record]] | dict[int, list[Record]], *, complete: bool
 ) -> Probe:
     platforms = [
-        Platform(*(known(record.get(f"platform {key}")) for key in ("name", "vendor", "version")))
-        for record in described
+        Platform(known(each.get("platform name")), known(each.get("platform vendor")), each.get("platform version"))
+        for each in described
     ]
     devices = [
         _device(record, index, position if position is not None and position < len(platforms) else None, platforms)

@@ -7,7 +7,10 @@ from collections.abc import Iterator
 
 from gpucensus.model.kernel import GPU_CLASSES, Bar, Bus, PcieLink, PciFunction
 from gpucensus.model.snapshot import Snapshot
+from gpucensus.model.system import ModuleFile, System
 
+from ...kernel.modules import MODULES
+from ...messages.scanning import module_name
 from ..blocks import Block
 from ..fields import ADDRESS, Record, address, evidence, line, number, records, runs, size
 
@@ -54,6 +57,7 @@ _QUOTED = line(rf'({ADDRESS}) "([^"\n]*)" "([^"\n]*)" "([^"\n]*)"(?: -r(\w\w))?.
 _SLOT = line(rf"(?:slot|device): {ADDRESS}")
 _TAGGED = line(r"(slot|class|s?vendor|s?device|rev|driver|module|numanode): (.*)")
 _DETAIL = line(r"(subsystem|kernel driver in use|kernel modules|numa node|lnkcap|lnksta|flags): (.*)")
+_MODULES = line(r"(?:kernel modules|module): (.*)")
 _REGION = line(r"(?:region (\d): )?(?:\[virtual\] )?(memory|i/o ports) at (\S+)(.*)")
 _IDS = re.compile(r"(?:^|\[|device )([0-9a-f]{4}):([0-9a-f]{4})\]?$", re.IGNORECASE)
 _SAMPLES = [f"00:00.0 {name}: " for name in ("VGA compatible controller", "3D controller", "Display controller")]
@@ -67,7 +71,12 @@ def read(block: Block) -> Iterator[Snapshot]:
         ]
         # One at a time, so that merging notices two cards at one address.
         yield from (evidence(bus=Bus((function,))) for function in wanted)
-        yield evidence(bus=Bus(complete=_is_complete(block, listed)))
+        # Configuration space that reads all ones shows as this revision.
+        unresponsive = tuple(function.address for function in wanted if function.revision == 0xFF)
+        names = ", ".join(_MODULES.findall(block.text)).lower().split(", ")
+        files = tuple(ModuleFile(name) for name in dict.fromkeys(map(module_name, names)) if name in MODULES)
+        system = System(unresponsive=unresponsive, module_files=files)
+        yield evidence(bus=Bus(complete=_is_complete(block, listed)), system=system)
 
 
 def _is_complete(block: Block, listed: list[PciFunction]) -> bool:

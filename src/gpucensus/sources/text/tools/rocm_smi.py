@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from gpucensus.model.snapshot import Snapshot
 
 from ..blocks import Block
@@ -44,26 +46,27 @@ Value = tuple[int, str, str]
 
 def read(block: Block) -> Iterator[Snapshot]:
     chosen = any(word in ("-d", "--device") for word in block.arguments("rocm-smi"))
-    whole = not chosen and block.unfiltered("rocm-smi")
 
-    def described(values: Iterable[Value], driver: str | None, *, ended: bool) -> Iterator[Snapshot]:
+    def described(text: str, values: Iterable[Value], driver: str | None, *, ended: bool) -> Iterator[Snapshot]:
+        whole = not chosen and replace(block, text=text).unfiltered("rocm-smi")
         if cards := _cards(values, whole=whole):
             yield answer(probe_of(cards, driver, complete=whole and (ended or block.closed)))
 
     for text in runs(block.text, _BANNER):
+        footer = _FOOTER.search(text)
+        text = text[: footer.end() + 1 if footer else None]
         lines = [(int(index), label, value) for index, label, value in _VALUE.findall(text)]
         driver = _DRIVER.search(text) if _BANNER.match(text) else None
-        ended = bool(_FOOTER.search(text))
-        yield from described([*lines, *_table_values(text)], driver[1] if driver else None, ended=ended)
+        yield from described(text, [*lines, *_table_values(text)], driver[1] if driver else None, ended=bool(footer))
     for text in runs(block.text, _JSON):
         if _JSON.match(text):
             end = re.search(r"\}\s?\}", text)
             values = list(_json_values(text[: end.end() if end else None]))
             version = next((value for index, label, value in values if label == "driver version"), None)
-            yield from described((value for value in values if value[0] >= 0), version, ended=bool(end))
+            yield from described(text, (value for value in values if value[0] >= 0), version, ended=bool(end))
     for text in runs(block.text, _CSV):
         if _CSV.match(text):
-            yield from described(_csv_values(text), None, ended=True)
+            yield from described(text, _csv_values(text), None, ended=True)
 
 
 def _cards(values: Iterable[Value], *, whole: bool) -> dict[int, Record]:

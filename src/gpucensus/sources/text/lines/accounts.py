@@ -1,0 +1,40 @@
+"""id, groups, whoami and the group database."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gpucensus.model.snapshot import Host, Snapshot
+from gpucensus.model.system import Account, System
+
+from ..blocks import Block
+from ..fields import evidence, line
+
+_ID = line(r"uid=(\d{1,10})(?:\(([^)\n]*)\))? gid=(\S+)(?: groups=(.*?))?(?: context=\S+)?")
+_GROUP = re.compile(r"(?:^|,)([0-9]{1,10})(?:\(([^)]*)\))?")
+_NAMES = re.compile(r"\n(?:\S+ : )?([\w. -]+)\n")
+_ENTRY = line(r"(?:/etc/group:)?(render|video|vglusers):x:\d+:(\S*)")
+
+
+def read(block: Block) -> Iterator[Snapshot]:
+    # Given a user's name, id and groups ask the database, not the process.
+    named = [word for program in ("id", "groups") for word in block.arguments(program) if not word.startswith("-")]
+    for uid, user, first, rest in _ID.findall(block.text)[-1:]:
+        groups = dict(_GROUP.findall(f"{first},{rest}"))
+        names = tuple(filter(None, groups.values()))
+        account = Account(enrolled=names) if named else Account(int(uid), names, tuple(map(int, groups)))
+        yield evidence(host=Host(user=user or None), system=System(account=account))
+    asked = block.run("groups") or {"-nG", "-Gn"} & set(block.arguments("id"))
+    if asked and (listed := _NAMES.match(block.text)):
+        names = tuple(listed[1].split())
+        yield evidence(system=System(account=Account(enrolled=names) if named else Account(groups=names)))
+
+
+def read_enrolment(text: str) -> Iterator[Snapshot]:
+    """From the whole ticket, since the user's name stands elsewhere than the group's members."""
+    entries = _ENTRY.findall(text)
+    user = entries and re.search(r"\nuid=[1-9]\d*\(([^)\n]+)\)|\n(?:\S+ )?\[?(?!root@)([\w.-]{1,40})@[\w.-]+[: ]", text)
+    if user:
+        enrolled = tuple(group for group, members in entries if (user[1] or user[2]) in members.split(","))
+        yield evidence(system=System(account=Account(enrolled=enrolled)))

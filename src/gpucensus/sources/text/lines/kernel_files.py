@@ -1,0 +1,111 @@
+"""Files of /proc and /sys. Those that name themselves are known by their content, the rest by the command."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gpucensus.model.kernel import Bar, Bus, KfdNode, Module, NvidiaDriver, NvidiaGpu, PciFunction
+from gpucensus.model.snapshot import Host, Snapshot
+from gpucensus.model.system import System
+
+from ...kernel.modules import MODULES
+from ...kernel.pci import format_unique_id
+from ...probes.child import spelling
+from ..blocks import Block
+from ..fields import ADDRESS, Record, address, evidence, known, line, number, records, yes
+from .contents import shown_files
+
+_NVIDIA_VERSION = line(r"(?:\S+:)?nvrm version: (.*?) (\d{3}\.\d+(?:\.\d+)?)(?: .*)?")
+_NVIDIA_GPU = line(
+    rf"(?:\S*/gpus/({ADDRESS})/information:)?(model|gpu uuid|video bios|bus location|device minor|gpu excluded): (.*)"
+)
+_MAJOR = line(r"(\d{1,4}) (nvidia-uvm)")
+_KFD_FILE = re.compile(r"/topology/nodes/([0-9]{1,4}|\*)/properties")
+_PCI_FILE = re.compile(rf"/({ADDRESS})/(\w+)$", re.IGNORECASE)
+_IORESOURCE_MEM = 0x200
+
+
+def read_nvidia(block: Block) -> Iterator[Snapshot]:
+    for banner, version in _NVIDIA_VERSION.findall(block.text)[-1:]:
+        driver = NvidiaDriver(version, open_module="open kernel" in banner.lower())
+        yield evidence(nvidia=driver, modules={"nvidia": Module(True, version)})
+    asked = re.search(rf"(?i)/gpus/({ADDRESS})/information", block.command.replace("\\", ""))
+    rows = _NVIDIA_GPU.findall(block.text)
+    if any(folder for folder, _, _ in rows):
+        cards = [{"bus location": folder, key.lower(): value} for folder, key, value in rows]
+    else:
+        pairs = ((key.lower(), value) for _, key, value in rows)
+        cards = records(pairs, once=("model", "gpu uuid", "bus location", "device minor"))
+    for card in cards:
+        if pci := address(card.get("bus location") or (asked[1] if asked else None)):
+            model, uuid, firmware = (card.get(key, "?") for key in ("model", "gpu uuid", "video bios"))
+            name, uuid_, bios = (None if "?" in value else known(value) for value in (model, uuid, firmware))
+            gpu = NvidiaGpu(pci, name, uuid_, number(card.get("device minor")), bios, yes(card.get("gpu excluded")))
+            yield evidence(nvidia=NvidiaDriver(gpus=(gpu,)))
+    if majors := {name: int(major) for major, name in _MAJOR.findall(block.text)}:
+        yield evidence(system=System(majors=majors))
+
+
+def read(block: Block) -> Iterator[Snapshot]:
+    for path, content in shown_files(block).items():
+        path, first = path.replace("\\", ""), content.partition("\n")[0]
+        if node := _KFD_FILE.search(path):
+            if nodes := tuple(_kfd_nodes(number(node[1]), content)):
+                yield evidence(kfd=nodes)
+        elif (attribute := _PCI_FILE.search(path)) and (pci := address(attribute[1])):
+            if function := _function(pci, attribute[2], content):
+                yield evidence(bus=Bus((function,)))
+        elif (module := re.fullmatch(r"/sys/module/(\w+)/version", path)) and module[1] in MODULES:
+            if re.fullmatch(r"\d[\w.-]*", first):
+                yield evidence(modules={module[1]: Module(True, first)})
+        elif path == "/sys/power/suspend_stats/success" and number(first) is not None:
+            yield evidence(system=System(suspends=number(first)))
+        elif path == "/sys/module/module/parameters/sig_enforce" and first in ("Y", "N"):
+            yield evidence(system=System(signatures_enforced=first == "Y"))
+        elif path == "/sys/kernel/security/lockdown" and re.search(r"\[(?:integrity|confidentiality)\]", first):
+            yield evidence(system=System(signatures_enforced=True))
+        elif path.endswith("/cgroup") and (engine := re.search(r"docker|kubepods|libpod", content)):
+            yield evidence(host=Host(container={"kubepods": "kubernetes", "libpod": "podman"}.get(engine[0], "docker")))
+
+
+def _kfd_nodes(given: int | None, content: str) -> Iterator[KfdNode]:
+    """Under a wildcard, the nodes come in order."""
+    pairs = re.findall(r"^(\w+) ([0-9]{1,20})$", content, re.MULTILINE)
+    for position, record in enumerate(records(pairs, once={key for key, _ in pairs})):
+        yield _kfd_node(position if given is None else given, record)
+
+
+def _kfd_node(position: int, record: Record) -> KfdNode:
+    facts = {key: int(value) for key, value in record.items()}
+    if not facts.get("simd_count") and not facts.get("gfx_target_version"):
+        return KfdNode(position, gpu=False if {"simd_count", "gfx_target_version"} & facts.keys() else None)
+    location = facts.get("location_id")
+    return KfdNode(
+        position,
+        gpu=True,
+        pci=spelling.pci_from_location(facts.get("domain", 0), location) if location else None,
+        vendor_id=facts.get("vendor_id") or None,
+        device_id=facts.get("device_id") or None,
+        target_version=facts.get("gfx_target_version") or None,
+        render_minor=facts.get("drm_render_minor") or None,
+        unique_id=format_unique_id(facts.get("unique_id")),
+        capability=facts.get("capability"),
+    )
+
+
+def _function(pci: str, attribute: str, content: str) -> PciFunction | None:
+    """Only files that a GPU has, or that are shown to explain one: any function has a vendor and a class."""
+    first = content.partition("\n")[0]
+    if attribute == "product_name":
+        return PciFunction(pci, product_name=first[:200])
+    if attribute == "mem_info_vram_total":
+        return PciFunction(pci, memory=number(first) or None)
+    if attribute == "driver_override" and re.fullmatch(r"[\w-]+", first):
+        return PciFunction(pci, driver_override=first)
+    if attribute == "resource":
+        rows = re.findall(r"^0x([0-9a-f]{16}) 0x([0-9a-f]{16}) 0x([0-9a-f]{16})$", content, re.MULTILINE)[:6]
+        windows = enumerate([int(word, 16) for word in row] for row in rows)
+        bars = (Bar(n, start, end - start + 1) for n, (start, end, flags) in windows if flags & _IORESOURCE_MEM)
+        return PciFunction(pci, bars=tuple(bar for bar in bars if bar.size > 1)) if rows else None
+    return None

@@ -1,0 +1,105 @@
+"""Environment variables. Only those that a live snapshot would store are read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gpucensus.model.snapshot import Snapshot
+from gpucensus.model.system import System
+
+from ...environment import VARIABLES, is_listed
+from ..blocks import Block
+from ..commands import parse
+from ..fields import evidence, line
+
+Variables = dict[str, str | None]
+
+_DISPLAY = "DISPLAY"
+_NAME = r"(?-i:[A-Z][A-Z_0-9]{2,50})"
+_VALUE = r"""("[^"\n]*"|'[^'\n]*'|[^\s"']*(?:, [\w-]+)*)"""
+# As env and export print it, and as shell profiles, Dockerfiles, Compose files, units and `docker inspect` hold it.
+_ASSIGNED = line(
+    rf"""(?:\S+:)?(?:export |declare -x |set |env |- |\$env:|environment=)?"?({_NAME})={_VALUE}(?:",?| .*)?"""
+)
+_JOB = line(r"(?:salloc: granted job allocation|srun: job) (\d{1,12})\b.*")
+_SRUN = re.compile(r"[\n ](?:srun|salloc) (-.*)")
+_IN_PYTHON = line(rf"""(?:\S+:)? ?os\.environ\[["']({_NAME})["']\] ?= ?{_VALUE}.*""")
+
+
+def read(block: Block) -> Iterator[Snapshot]:
+    shown = {
+        name: _unquoted(value) for pattern in (_ASSIGNED, _IN_PYTHON) for name, value in pattern.findall(block.text)
+    }
+    if block.run("echo"):  # it prints an unset variable as an empty one
+        shown = {name: value for name, value in shown.items() if value}
+    yield from as_evidence({**_not_shown(block), **_echoed(block), **shown, **_exported(block)})
+
+
+def read_job(text: str) -> Iterator[Snapshot]:
+    """What Slurm sets in the job that the ticket shows being started."""
+    variables: Variables = {"SLURM_JOB_ID": job for job in _JOB.findall(text)}
+    for options in _SRUN.findall(text)[-1:]:
+        if gpus := re.search(r"(?:--gres[= ]gpu(?::[a-z]\w*)?:|--gpus(?:-per-node)?[= ]|-G ?)([0-9]{1,3})\b", options):
+            variables["SLURM_GPUS_ON_NODE"] = gpus[1]
+    yield from as_evidence(variables)
+
+
+def for_this_command(block: Block) -> Variables:
+    """What `NAME=value program`, `env -u NAME program` and `docker run -e NAME=value` change."""
+    found: Variables = {}
+    for command in parse(block.command) if "=" in block.command or " -u " in block.command else ():
+        if command.words[0] in ("export", "echo", "grep", "set"):
+            continue
+        for before, word in zip(("", *command.words), command.words, strict=False):
+            name, assigned, value = word.removeprefix("--env=").partition("=")
+            if assigned or before == "-u":
+                found[name] = value if assigned else None
+    return {name: value for name, value in found.items() if _wanted(name, value)}
+
+
+def as_evidence(variables: Variables) -> Iterator[Snapshot]:
+    if variables := {name: value for name, value in variables.items() if _wanted(name, value)}:
+        display = (variables.pop(_DISPLAY) or "") if _DISPLAY in variables else None
+        yield evidence(environment=variables, system=System(display=display))
+
+
+def _wanted(name: str, value: str | None) -> bool:
+    """Of a value that the shell has yet to expand, only a search path tells anything."""
+    return (is_listed(name) or name == _DISPLAY) and ("$" not in (value or "") or name.endswith("_PATH"))
+
+
+def _unquoted(value: str) -> str:
+    return value[1:-1] if value[:1] in ("'", '"') else value
+
+
+def _not_shown(block: Block) -> Variables:
+    """What a list of the environment would have shown, had it been set."""
+    program = next((name for name in ("env", "printenv") if block.run(name) and not block.arguments(name)), None)
+    if not program or (block.text == "\n" and not block.closed):
+        return {}
+    if block.unfiltered(program) and "\nPATH=" not in block.text:  # people trim these by hand
+        return {}
+    return {name: None for name in (*VARIABLES, _DISPLAY) if block.shows(program, f"{name}=")}
+
+
+def _echoed(block: Block) -> Variables:
+    printed = block.text.strip().partition("\n")[0]
+    if len(names := block.arguments("printenv")) == 1:
+        return {names[0]: printed or None} if printed or block.closed else {}
+    echoed = re.fullmatch(
+        rf"(\W{{0,2}}?)\$\{{?({_NAME})(?::?-(\w+))?\}}?(\W{{0,2}})", " ".join(block.arguments("echo"))
+    )
+    if not echoed or len(parse(block.command)) > 1 or " " in printed.replace(", ", ","):
+        return {}
+    before, name, fallback, after = echoed.groups("")
+    value = printed.removeprefix(before).removesuffix(after)
+    if value:
+        return {name: None if value == fallback else value}
+    # A mask that is empty differs from one that is unset, and echo shows both alike.
+    return {name: None} if (printed or block.closed) and "VISIBLE" not in name and "ORDINAL" not in name else {}
+
+
+def _exported(block: Block) -> Variables:
+    pairs = (word.partition("=") for word in block.arguments("export"))
+    return {**dict.fromkeys(block.arguments("unset")), **{name: value for name, assigned, value in pairs if assigned}}
