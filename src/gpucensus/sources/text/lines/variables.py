@@ -38,7 +38,7 @@ def read(block: Block) -> Iterator[Snapshot]:
 
 def read_job(text: str) -> Iterator[Snapshot]:
     """What Slurm sets in the job that the ticket shows being started."""
-    variables: Variables = {"SLURM_JOB_ID": job for job in _JOB.findall(text)}
+    variables: Variables = {"SLURM_JOB_ID": jobs[-1]} if (jobs := _JOB.findall(text)) else {}
     for options in _SRUN.findall(text)[-1:]:
         if gpus := re.search(r"(?:--gres[= ]gpu(?::[a-z]\w*)?:|--gpus(?:-per-node)?[= ]|-G ?)([0-9]{1,3})\b", options):
             variables["SLURM_GPUS_ON_NODE"] = gpus[1]
