@@ -95,13 +95,19 @@ class _Tally:
         self._progress(0, 0, total)
 
     def add(self, node: str, seen: Snapshot | InputError) -> None:
+        node = _printable(node)
         if isinstance(seen, InputError):
-            self.sorter.fail(node, str(seen))
+            self.sorter.fail(node, _printable(str(seen)))
             self._failed += 1
         else:
             self.sorter.add(node, seen)
         self._done += 1
         self._progress(self._done, self._failed, self._total)
+
+
+def _printable(text: str) -> str:
+    """A file's name may be in any encoding, and JSON may not."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _make_folder(path: str) -> None:

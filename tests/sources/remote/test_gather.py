@@ -8,9 +8,10 @@ import sys
 
 import pytest
 
+from tests.fleet.platforms import two_platforms
 from tests.machines import Machine
 from tests.sources.remote.network import private_network
-from tests.support import COMMAND, gpucensus, gpucensus_json, need_file, need_program
+from tests.support import COMMAND, gpucensus, gpucensus_json, need_program
 
 SLOTS = ("0000:17:00.0", "0000:65:00.0", "0000:c1:00.0")
 RUN = 'eval "$SSH_ORIGINAL_COMMAND"'
@@ -25,29 +26,17 @@ LOGINS = {
 }
 
 
-def opencl_drivers(folder, libraries):
-    """The loader takes the files in the order that the folder lists them."""
-    folder.mkdir()
-    for number in range(len(libraries)):
-        (folder / f"{number}.icd").touch()
-    for name, library in zip(os.listdir(folder), libraries, strict=True):
-        (folder / name).write_text(f"{library}\n")
-    return f"OCL_ICD_VENDORS={folder}/ OCL_ICD_PLATFORM_SORT=none VK_DRIVER_FILES=/none VK_ICD_FILENAMES=/none"
-
-
 @pytest.fixture(scope="module")
 def ssh(tmp_path_factory):
     """Runs `fleet`. n3 has lost a GPU, n4 has its OpenCL platforms the other way round, and n5 is down."""
     sshd, home = need_program("sshd"), tmp_path_factory.mktemp("ssh")
-    drivers = [need_file("/etc/OpenCL/vendors/rusticl.icd").read_text().strip()]
-    drivers.append(need_file("/usr/lib/oclgrind/liboclgrind-rt-icd.so"))
     subprocess.run([need_program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", home / "key"], check=True)
     daemons, hosts = [], ["Host n5 deadgateway\n HostName 127.0.0.99"]
     for number, (node, login) in enumerate(LOGINS.items(), 11):
         machine = Machine(home / node).cpu(cores=1)
         for minor, slot in enumerate(SLOTS[:2] if node == "n3" else SLOTS):
             machine.nvidia(slot, minor=minor, uuid=f"GPU-{number:08x}-1111-2222-3333-{minor:012x}")
-        variables = opencl_drivers(home / f"{node}.icds", drivers[::-1] if node == "n4" else drivers)
+        variables = " ".join(two_platforms(home / f"{node}.icds", swapped=node == "n4"))
         settings = [
             f"ListenAddress 127.0.0.{number}\nHostKey {home}/key\nAuthorizedKeysFile {home}/key.pub",
             f"UsePAM no\nStrictModes no\nPidFile none\nSetEnv HOME={home} {variables}\nForceCommand {login}\n",

@@ -7,13 +7,16 @@ import os
 import re
 from collections.abc import Iterator
 
+import msgspec
+
 from gpucensus.model.errors import InputError
 from gpucensus.model.limits import SNAPSHOT_BYTES
 from gpucensus.model.nodenames import natural_order
 from gpucensus.model.snapshot import Snapshot
+from gpucensus.model.version import SCHEMA
 
 from .files import read_saved
-from .snapshots import decode_snapshot
+from .snapshots import within_limits
 
 #: Holds the reason why a node's latest gathering failed. An older snapshot beside it no longer speaks for the node.
 FAILED = ".failed"
@@ -64,7 +67,13 @@ def _read(files: list[str]) -> Snapshot:
             raise InputError(note.readline(1000).strip() or "could not be gathered")
     if len(files) > 1:
         raise InputError(f"{files[0]} and {files[1]} are named after one node: keep one of them")
-    with contextlib.suppress(InputError, IsADirectoryError), open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size <= SNAPSHOT_BYTES:
-            return decode_snapshot(file.read())
-    return read_saved(path)
+    return _as_we_wrote_it(path) or read_saved(path)
+
+
+def _as_we_wrote_it(path: str) -> Snapshot | None:
+    """One pass over the bytes. `read_saved` takes any other form, and words the errors."""
+    if os.path.isfile(path) and os.path.getsize(path) <= SNAPSHOT_BYTES:
+        with open(path, "rb") as file, contextlib.suppress(ValueError, msgspec.DecodeError, RecursionError):
+            snapshot = msgspec.json.decode(file.read(), type=Snapshot)
+            return within_limits(snapshot) if snapshot.schema == SCHEMA and snapshot.written_by else None
+    return None

@@ -1,0 +1,106 @@
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from gpucensus import save
+from tests.clusters import SLOTS, h100_node, without
+from tests.support import COMMAND, gpucensus, gpucensus_json
+
+WITHOUT_EXTRA = """import sys
+sys.modules.update(ClusterShell=None, jinja2=None, markupsafe=None)
+from gpucensus.cli import main
+sys.exit(main())"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for number in (1, 2, 3, 17, 203):
+        save(h100_node(number, without("0000:c1:00.0") if number > 3 else SLOTS), tmp_path / f"gpu{number:03}.json")
+    for node in ("gpu004", "gpu005"):
+        (tmp_path / f"{node}.failed").write_text(f"ssh: connect to host {node} port 22: No route to host\n")
+    return tmp_path
+
+
+def test_the_report(folder):
+    done = gpucensus("fleet", "--from", folder)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert done.stdout.splitlines() == [
+        "7 nodes: 3 in the largest group, 2 in 1 other, 2 failed.",
+        "",
+        "gpu[001-003]: 8 x NVIDIA H100 80GB HBM3, driver nvidia 580.65.06",
+        "",
+        "gpu[017,203]: 7 GPUs, not 8; 0000:c1:00.0 is missing",
+        "",
+        "gpu[004-005]: failed: ssh: connect to host NODE port 22: No route to host",
+    ]
+
+
+def test_the_json(folder):
+    result = gpucensus_json("fleet", env={"GPUCENSUS_FROM": folder})
+    assert [group["nodes"] for group in result["groups"]] == [["gpu001", "gpu002", "gpu003"], ["gpu017", "gpu203"]]
+    assert [[each["id"] for each in group["differences"]] for group in result["groups"]] == [
+        [],
+        ["device-count", "device-missing"],
+    ]
+    assert result["failed"] == list(result["reasons"]) == ["gpu004", "gpu005"]
+
+
+def test_status_0_takes_equal_nodes_and_no_failure(tmp_path):
+    for seed in (1, 2):
+        save(h100_node(seed), tmp_path / f"n{seed}.json")
+    assert gpucensus("fleet", "--from", tmp_path).returncode == 0
+    (tmp_path / "n3.json").write_text("{")
+    assert gpucensus("fleet", "--from", tmp_path).returncode == 1
+
+
+def test_a_file_name_need_not_be_utf_8(tmp_path):
+    save(h100_node(), tmp_path / os.fsdecode(b"n\xff1.json"))
+    (tmp_path / os.fsdecode(b"n\xff2.json")).touch()
+    result = gpucensus_json("fleet", "--from", tmp_path, "--html", tmp_path / "page.html")
+    assert (result["groups"][0]["nodes"], result["failed"]) == (["n\\udcff1"], ["n\\udcff2"])
+
+
+def test_a_terminal_shows_progress(folder):
+    reader, writer = pty.openpty()
+    env = {**os.environ, "TERM": "xterm"}
+    subprocess.run([*COMMAND, "fleet", "--from", folder], stdout=subprocess.DEVNULL, stderr=writer, env=env)
+    os.close(writer)
+    with open(reader, "rb", buffering=0) as terminal:
+        shown = terminal.read(1 << 16).decode()
+    assert "7/7" in shown and "2 failed" in shown
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ("", "say which nodes"),
+        ("--from . -o out", "--output is for gathering"),
+        ("--from . --srun", "does not go with"),
+        ("--from gpu001.json", "Not a directory"),
+        ("--from . --html absent/page.html", "cannot write"),
+        ("--from . --fanout 0", "above 0"),
+        ("--nodes=../n1 -o out", "not a host name"),
+    ],
+)
+def test_wrong_usage_gives_one_line(folder, args, cause):
+    done = gpucensus("fleet", *args.split(), cwd=folder)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+    assert not (folder / "out").exists()
+
+
+def test_only_gathering_and_the_page_need_the_extra(folder):
+    def run(args):
+        return subprocess.run(
+            [sys.executable, "-c", WITHOUT_EXTRA, *args.split()], cwd=folder, capture_output=True, text=True
+        )
+
+    assert "gpu[017,203]: 7 GPUs" in run("fleet --from .").stdout
+    assert run("diff gpu001.json gpu002.json").returncode == 0
+    for args in ("fleet --srun", "fleet --from . --html page.html"):
+        done = run(args)
+        assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+        assert done.stderr.endswith("pip install 'gpucensus[fleet]'\n")

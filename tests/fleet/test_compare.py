@@ -1,0 +1,150 @@
+import pytest
+from msgspec.structs import replace
+
+from gpucensus import load
+from gpucensus.api.fleet import diff
+from gpucensus.model.errors import InputError
+from gpucensus.model.kernel import Bus, PcieLink
+from gpucensus.model.probes import Failure, Health, Platform, Probe
+from gpucensus.model.snapshot import Snapshot
+from tests.clusters import (
+    NVIDIA_CL,
+    POCL,
+    SLOTS,
+    h100_node,
+    narrow_link,
+    quick,
+    with_api_device,
+    with_card,
+    with_probe,
+    without,
+)
+from tests.machines import Machine
+
+USUAL, OTHER, C1 = h100_node(1), h100_node(2), "0000:c1:00.0"
+
+
+def told(reference, other):
+    """Without the findings, which doctor's rules decide."""
+    differences = diff(reference, other).differences
+    return [each.summary for each in differences if not each.summary.startswith(("error", "warning", "note", "free"))]
+
+
+def test_what_always_differs_is_ignored():
+    assert USUAL != OTHER
+    assert diff(USUAL, OTHER).differences == ()
+
+
+CHANGES = [
+    (h100_node(2, slots=without(C1)), ["7 GPUs, not 8", "0000:c1:00.0 is missing"]),
+    (h100_node(2, slots=(*SLOTS, "0000:e1:00.0")), ["9 GPUs, not 8", "0000:e1:00.0 is extra"]),
+    (h100_node(2, driver="570.86.15"), ["driver version 570.86.15, not 580.65.06, on all 8 GPUs"]),
+    (narrow_link(OTHER, C1), ["link width x8, not x16, on 0000:c1:00.0"]),
+    (with_api_device(OTHER, "nvml", C1, memory=40 << 30), ["memory 40 GiB, not 79.6 GiB, on 0000:c1:00.0"]),
+    (
+        with_api_device(OTHER, "nvml", C1, nvlinks=OTHER.probe("nvml").devices[0].nvlinks[:16]),
+        ["links to NVSwitches 16, not 18, on 0000:c1:00.0"],
+    ),
+    (
+        with_api_device(OTHER, "nvml", C1, health=Health(uncorrectable_errors=3)),
+        ["uncorrectable ECC errors some, not none, on 0000:c1:00.0"],
+    ),
+    (with_probe(OTHER, "cuda", devices=OTHER.probe("cuda").devices[:-1]), ["CUDA does not see 0000:db:00.0"]),
+    (
+        with_probe(
+            OTHER, "cuda", status="failed", devices=(), error=Failure("cuInit", 3, "CUDA_ERROR_NOT_INITIALIZED")
+        ),
+        ["CUDA is failing (CUDA_ERROR_NOT_INITIALIZED), instead of working"],
+    ),
+    (
+        with_probe(OTHER, "opencl", library="/usr/lib/x86_64-linux-gnu/libOpenCL.so.1.2"),
+        ["OpenCL library libOpenCL.so.1.2, not libOpenCL.so.1.0.0"],
+    ),
+    (h100_node(2, platforms=(NVIDIA_CL,)), [f"OpenCL platform {POCL} is missing"]),
+    (
+        h100_node(2, platforms=(POCL, NVIDIA_CL)),
+        [f"OpenCL platforms come in the order ({POCL}, {NVIDIA_CL}), not ({NVIDIA_CL}, {POCL})"],
+    ),
+    (replace(OTHER, host=replace(OTHER.host, kernel="6.11.0")), ["kernel 6.11.0, not 6.8.0-45-generic"]),
+]
+
+
+@pytest.mark.parametrize(("other", "summaries"), CHANGES, ids=[summaries[-1] for _, summaries in CHANGES])
+def test_each_cause_is_told_once_and_from_either_side(other, summaries):
+    assert told(USUAL, other) == summaries
+    assert not diff(USUAL, other).equal
+    assert len(told(other, USUAL)) == len(summaries)
+
+
+def test_another_slot_is_only_a_note():
+    result = diff(USUAL, h100_node(2, slots=(*SLOTS[:-1], "0000:e1:00.0")))
+    assert result.equal
+    assert [(each.id, each.summary) for each in result.differences] == [
+        ("slot", "another slot: 0000:e1:00.0 for 0000:db:00.0")
+    ]
+
+
+def test_no_slot_is_blamed_when_the_others_moved_too():
+    moved = h100_node(2, slots=tuple(slot.replace("0000", "0001") for slot in SLOTS[:-1]))
+    assert told(USUAL, moved)[:2] == ["7 GPUs, not 8", "1 x NVIDIA H100 80GB HBM3 is missing"]
+
+
+@pytest.mark.parametrize(
+    "less",
+    [
+        quick(OTHER),
+        Snapshot(1, probes=OTHER.probes),
+        Snapshot(1, bus=Bus(OTHER.bus.functions[:6])),
+        with_probe(OTHER, "cuda", devices=OTHER.probe("cuda").devices[:3], complete=False),
+        with_card(OTHER, C1, link=PcieLink(2.5, 1, 32.0, 16), asleep=True),
+    ],
+    ids=["quick", "APIs alone", "part of the bus", "a cut list", "asleep"],
+)
+def test_what_one_side_did_not_capture_is_no_difference(less):
+    assert diff(USUAL, less).equal, diff(USUAL, less)
+    assert diff(less, USUAL).equal, diff(less, USUAL)
+
+
+def test_what_was_not_compared_is_said():
+    assert {"CUDA", "OpenCL"} < set(diff(USUAL, quick(OTHER)).not_compared)
+
+
+def test_a_card_that_only_an_api_could_show_is_missing_from_that_api():
+    seen = [Snapshot(1, probes=(node.probe("nvml"),)) for node in (USUAL, h100_node(2, slots=without(C1)))]
+    assert told(*seen) == ["7 GPUs, not 8", "0000:c1:00.0 is missing from NVML"]
+
+
+def test_two_machines_with_no_evidence_in_common_are_not_called_equal():
+    with pytest.raises(InputError, match="nothing to compare"):
+        diff(Snapshot(1, bus=USUAL.bus), Snapshot(1, probes=(Probe("opencl", "ok", platforms=(Platform("a"),)),)))
+
+
+def amd(root, linked=(1, 2, 3), **last):
+    machine = Machine(root)
+    for bus in (1, 2, 3):
+        machine.amd(f"0000:0{bus}:00.0", **{"device": 0x74A1, "gfx": 90402, **(last if bus == 3 else {})})
+    machine.xgmi(*linked)
+    return load(machine.root)
+
+
+@pytest.mark.parametrize(
+    ("changes", "summary"),
+    [
+        ({"vbios_version": "113-D67301-073"}, "firmware 113-D67301-073, not 113-D67301-063, on 0000:03:00.0"),
+        ({"device": 0x740F, "gfx": 90010}, "model AMD Instinct MI210, not AMD Instinct MI300X, on 0000:03:00.0"),
+        ({"partitions": 8}, "partitions 8, not 0, on 0000:03:00.0"),
+        (
+            {"linked": (1, 2)},
+            "0 direct links, not 1, from 0000:01:00.0 to 0000:03:00.0 and 0000:02:00.0 to 0000:03:00.0",
+        ),
+    ],
+)
+def test_differences_in_amds_kernel_files(tmp_path, changes, summary):
+    assert told(amd(tmp_path / "a"), amd(tmp_path / "b", **changes)) == [summary]
+
+
+def test_each_captured_machine_equals_itself_and_no_other(corpus):
+    machines = {path.name: load(path) for path in sorted((corpus / "machines").glob("*.tar.gz"))}
+    for name, machine in machines.items():
+        assert diff(machine, machine).differences == ()
+        assert [other for other in machines if diff(machine, machines[other]).equal] == [name]
