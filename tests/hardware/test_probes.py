@@ -54,7 +54,8 @@ def test_nvml_details(probes, smi):
 
 
 def test_the_opencl_driver_is_named(probes):
-    assert "libnvidia-opencl" in (probes["opencl"].platforms[0].library or ""), repr(probes["opencl"])
+    libraries = {platform.name: platform.library or "" for platform in probes["opencl"].platforms}
+    assert "libnvidia-opencl" in libraries["NVIDIA CUDA"], libraries
 
 
 @pytest.mark.parametrize("api", LISTING[1:])

@@ -51,7 +51,7 @@ def test_every_recorded_mask(uuid):
     assert not wrong, "\n".join(wrong)
 
 
-def test_masks_whose_outcome_the_model_only_infers(uuid):
+def test_unusual_masks(uuid):
     masks = ["-0", "0,00", "0,1,1", "0,1,0", "0,,0", "\t0", "4294967296", "MIG-" + uuid[4:], f" {uuid}", uuid[:5]]
     masks += [uuid[:12] + "x", uuid[:13], "GPU-" + uuid[4:].replace("-", ""), f"{uuid},{uuid[:12]}", f"{uuid}, {uuid}"]
     wrong = disagreements(masks, uuid)

@@ -25,7 +25,6 @@ BUILDS = {
     "sm_100": (gencode("sm_100"), {}, "none"),
     "ptx-100": (gencode("compute_100"), {}, "none"),
     "sm_90-forced-jit": (gencode("sm_90"), FORCE, "none"),
-    "ptx-75-disabled-jit": (gencode("compute_75"), DISABLE, "none"),
     "rdc-sm_80-and-ptx": (["-rdc=true", "-arch=sm_80"], {}, "jit"),
     "rdc-sm_80": (["-rdc=true", *gencode("sm_80")], {}, "none"),
 }
@@ -64,8 +63,16 @@ def test_the_verdict_is_what_happens(name, programs, arch):
     verdict = found["verdicts"][0]["verdict"]
     assert verdict != "unknown", (status, found)
     assert (verdict != "none") == (status == 0), (status, found)
-    assert status in (0, NO_KERNEL_IMAGE) or env == DISABLE, (status, found)
+    assert status in (0, NO_KERNEL_IMAGE) or name.startswith("rdc"), (status, found)
     assert verdict == on_sm_90 or arch != "sm_90", (status, found)
+
+
+def test_with_jit_disabled_ptx_runs_only_from_the_drivers_cache(programs, tmp_path):
+    def runs(**env):
+        return subprocess.call([programs["ptx-75"]], env={**os.environ, "CUDA_CACHE_PATH": str(tmp_path), **env}) == 0
+
+    assert [runs(**DISABLE), runs(), runs(**DISABLE)] == [False, True, True]
+    assert gpucensus_json("fits", programs["ptx-75"], env=DISABLE)["verdicts"][0]["verdict"] == "unknown"
 
 
 def test_the_installed_pytorch_is_native():

@@ -16,6 +16,7 @@ def cuda_rows(uuid):
     """What NVIDIA's driver 580 makes of CUDA_VISIBLE_DEVICES with one GPU: 0 is that device, else cuInit's error."""
     one = ["0", "0,1", "0, 1", " 0", "0 ", "0,", "00", "+0", "0x0", "0abc", "0;1", "0-1", "0,-1", "0,foo"]
     one += [uuid, uuid[:8], uuid[:12], uuid.upper(), uuid + "x", f"0,{uuid}", f"{uuid},0"]
+    one += ["4294967296", "MIG-" + uuid[4:], "GPU-" + uuid[4:].replace("-", "")]
     none = ["", "1", "-1", "1,0", ",0", '"0"', "[0]", "cuda:0", "all", "none", "NoDevFiles", "GPU-"]
     none += [uuid[4:], "gpu-" + uuid[4:]]
     return {**dict.fromkeys(one, 0), **dict.fromkeys(none, 100), "0,0": 101, f"{uuid},{uuid}": 101}

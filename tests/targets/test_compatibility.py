@@ -96,7 +96,7 @@ def test_ptx_with_no_driver_has_a_caveat():
 
 @pytest.mark.parametrize(
     ("built", "jit", "verdict"),
-    [("sm_90", "forced", "none"), ("9.0+PTX", "forced", "jit"), ("8.0+PTX", "disabled", "none")],
+    [("sm_90", "forced", "none"), ("9.0+PTX", "forced", "jit"), ("8.0+PTX", "disabled", "unknown")],
 )
 def test_cudas_jit_variables(built, jit, verdict):
     assert judge_names([built], Gpu("sm_90", "nvidia", jit=jit)).verdict == verdict

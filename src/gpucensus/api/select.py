@@ -16,6 +16,7 @@ from gpucensus.model.selection import Selection
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.selection.choosing import apis_to_ask, unrepeated, usable
 from gpucensus.selection.filters import validate
+from gpucensus.selection.parsers import parse_cuda_order
 from gpucensus.selection.plan import Options, opencl_drivers, plan
 from gpucensus.selection.ranks import Rank, Share, local_rank
 from gpucensus.sources import icd
@@ -78,6 +79,8 @@ def _probe(seen: Snapshot, apis: set[Api], drivers: Sequence[str], timeout: floa
     from gpucensus.sources.probes import run_probes
 
     changes = unrepeated(seen.environment)
+    if not parse_cuda_order(seen.environment.get("CUDA_DEVICE_ORDER")):
+        changes["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as the program will have it
     whole = [ProbeRequest(api, changes) for api in APIS if api in apis and not (drivers and api == "opencl")]
     alone = [ProbeRequest("opencl", {**changes, **loader_variables([driver])}) for driver in drivers]
     answers = run_probes(whole + alone, timeout)

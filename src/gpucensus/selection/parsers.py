@@ -83,7 +83,8 @@ def parse_cuda(mask: str, uuids: Sequence[str | None], instances: Sequence[str |
         if item.startswith(("GPU-", "MIG-")):
             found = "mixed" if by_index else _cuda_uuid(item, uuids, instances)
         elif number := re.match(r"\s*([+-]?)0*([0-9]{1,10})", item, re.ASCII):
-            found = _index(int(number[1] + number[2]), len(uuids)) if by_index else "mixed"
+            index = int(number[1] + number[2]) % 2**32  # the driver keeps 32 bits
+            found = _index(index, len(uuids)) if by_index else "mixed"
         else:
             found = "malformed" if item.strip() else "empty"
         if isinstance(found, str):
@@ -207,11 +208,11 @@ def _by_prefix(prefix: str, uuids: Sequence[str | None]) -> int | Cause:
 
 
 def _cuda_uuid(item: str, uuids: Sequence[str | None], instances: Sequence[str | None]) -> int | Cause:
-    if item in ("GPU-", "MIG-"):
+    """The driver ignores dashes and what follows a whole UUID, and takes a card's UUID after `MIG-` too."""
+    digits = item[4:].replace("-", "")[:32]
+    if not digits:
         return "malformed"
-    if item.startswith("GPU-"):
-        return _by_prefix(item[:40], uuids)  # the driver ignores what follows a whole UUID
-    found = _by_prefix(item[:40], instances)
-    if found == "no-such-uuid" and instances and item.startswith("MIG-GPU-"):
+    if instances and item.startswith("MIG-GPU-"):
         return "undecided"  # the form before R470, which names an instance by its ids
-    return found if isinstance(found, str) else len(uuids) + found
+    named = [*uuids, *instances] if item.startswith("MIG-") else uuids
+    return _by_prefix(digits, [uuid and uuid[4:].replace("-", "") for uuid in named])

@@ -69,8 +69,8 @@ def judge(code: Sequence[Code], arch: str, gpu: Gpu) -> Judgement:
         reason = "CUDA_FORCE_PTX_JIT makes the driver ignore its cubins, and it has no PTX for this GPU"
         return Judgement("none", reason, "unset CUDA_FORCE_PTX_JIT")
     if ptxs:
-        reason = "it has only PTX for this GPU, and CUDA_DISABLE_PTX_JIT forbids compiling that"
-        return Judgement("none", reason, "unset CUDA_DISABLE_PTX_JIT")
+        reason = "it has only PTX for this GPU, and CUDA_DISABLE_PTX_JIT allows that only if the driver has it cached"
+        return Judgement("unknown", reason, "unset CUDA_DISABLE_PTX_JIT")
     if ltos:
         return Judgement("unknown", f"its LTO code for {ltos[0].arch} runs only if it is linked for this GPU", flag)
     return Judgement("none", _why_not(code, arch), flag)
