@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
-from gpucensus.model.filters import FilterArguments, Filters
+if TYPE_CHECKING:
+    from gpucensus.model.filters import Filters
 
 
 def add_filters(parser: ArgumentParser) -> None:
@@ -28,4 +30,6 @@ def add_filters(parser: ArgumentParser) -> None:
 
 
 def filters_from(args: Namespace) -> Filters:
+    from gpucensus.model.filters import FilterArguments, Filters  # late: `check` starts its probe before msgspec loads
+
     return Filters.of(**{keyword: getattr(args, keyword) for keyword in FilterArguments.__annotations__})
