@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gpucensus.model.devices import Inventory
 from gpucensus.model.findings import Diagnosis
 from gpucensus.model.snapshot import Snapshot
+from gpucensus.selection.masks import inventory_of
 
-from .rules import Rule, apply
+from .case import Case
+from .layers import apis, bus, drivers, libraries, manifests, masks, modules, nodes, programs, state
+from .rules import Rule, apply, rules_in
 
-RULES: tuple[Rule[Any], ...] = ()
+#: From the bus upwards, so that the first layer to lose a GPU gives the first finding.
+LAYERS = {
+    "The bus": rules_in(bus),
+    "Kernel modules": rules_in(modules),
+    "Kernel drivers": rules_in(drivers),
+    "Device nodes": rules_in(nodes),
+    "Libraries": rules_in(libraries),
+    "The GPU's state": rules_in(state),
+    "Masks and overrides": rules_in(masks),
+    "Programs and packages": rules_in(programs),
+    "OpenCL and Vulkan drivers": rules_in(manifests),
+    "APIs": rules_in(apis),
+}
+RULES: tuple[Rule[Case], ...] = tuple(rule for rules in LAYERS.values() for rule in rules)
 
 
 def judge(snapshot: Snapshot, inventory: Inventory | None = None) -> Diagnosis:
     """`inventory` is the snapshot's, where the caller has it already."""
-    return apply(RULES, snapshot)
+    return apply(RULES, Case(snapshot, inventory or inventory_of(snapshot)))

@@ -16,13 +16,14 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar, get_args
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from gpucensus.model.devices import Device
 from gpucensus.model.findings import Diagnosis, Finding, Severity
-from gpucensus.model.probes import APIS, Api
+from gpucensus.model.probes import Api
 
 Subject = TypeVar("Subject")
+
+_Key = tuple[str, Severity, str]  # claims with one id, severity and summary are one finding
 
 _EVIDENCE_LINES = 12
 _SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -59,7 +60,7 @@ def note(summary: str, devices: Sequence[Device | str] = (), **more: Any) -> Cla
     return Claim("note", summary, devices, **more)
 
 
-def maybe(command: str, devices: Sequence[Device | str] = (), blocks: Sequence[Api] = APIS) -> Claim:
+def maybe(command: str, devices: Sequence[Device | str] = (), blocks: Sequence[Api] = ()) -> Claim:
     return Claim(None, command, devices, blocks=blocks, symptom=True)
 
 
@@ -67,10 +68,13 @@ class Rule(Struct, Generic[Subject], frozen=True):
     id: str
     explanation: str  # one paragraph, for `doctor --explain` and the manual
     function: Callable[[Subject], Iterable[Claim]]
+    vague: bool = False  # it says what is lost but not why, so candidates stand beside it
 
 
-def rule(id: str, explanation: str) -> Callable[[Callable[[Subject], Iterable[Claim]]], Rule[Subject]]:
-    return lambda function: Rule(id, " ".join(explanation.split()), function)
+def rule(
+    id: str, explanation: str, *, vague: bool = False
+) -> Callable[[Callable[[Subject], Iterable[Claim]]], Rule[Subject]]:
+    return lambda function: Rule(id, " ".join(explanation.split()), function, vague)
 
 
 def rules_in(*modules: ModuleType) -> tuple[Rule[Any], ...]:
@@ -85,69 +89,78 @@ def rules_in(*modules: ModuleType) -> tuple[Rule[Any], ...]:
 
 def apply(rules: Iterable[Rule[Subject]], subject: Subject) -> Diagnosis:
     """Put causes before their symptoms in `rules`: among findings of one severity, that order is kept."""
-    claims = [(each.id, claim) for each in rules for claim in each.function(subject)]
-    findings: dict[tuple[str, Severity, str], Finding] = {}
-    blocked: dict[tuple[str | None, Api | None], tuple[str, Severity, str]] = {}
-    for id, claim in claims:
+    said = [(each, claim) for each in rules for claim in each.function(subject)]
+    merged: dict[_Key, list[Claim]] = {}
+    blocked, explained = _Blocks(), _Blocks()
+    for each, claim in said:
         if claim.severity is None:
             continue
-        if claim.symptom:
-            rest, causes = _unexplained(claim, blocked)
+        if claim.symptom and (causes := blocked.causes_of(claim)):
             for cause in causes:
-                findings[cause] = _joined(findings[cause], Finding(id, "note", "", evidence=(claim.summary,)))
-            if rest is None:
-                continue
-        key = (id, claim.severity, claim.summary)
-        finding = Finding(id, claim.severity, claim.summary, confirmed=claim.confirmed)
-        said = replace(finding, devices=claim.ids, evidence=_lines(claim.evidence), fix=_lines(claim.fix))
-        findings[key] = _joined(findings.get(key, finding), said)
-        for api in claim.blocks:
-            for device in (*(claim.ids or ("*",)), None):
-                blocked.setdefault((device, api), key)
+                merged[cause].append(Claim(None, "", evidence=[f"as a result: {claim.summary}"]))
+            continue
+        key = (each.id, claim.severity, claim.summary)
+        merged.setdefault(key, []).append(claim)
+        for blocks in (blocked,) if each.vague else (blocked, explained):
+            blocks.add(claim, key)
 
-    found = {finding.id for finding in findings.values() if finding.severity != "note"}
-    doubts = [(id, c) for id, c in claims if c.severity is None and id not in found]
-    faults = {scope: key for scope, key in blocked.items() if key[0] not in _SETTLE_NOTHING}
-    doubts = [(id, claim) for id, claim in doubts if _unexplained(claim, faults)[0]]
-    return Diagnosis(
-        ranked(map(_finished, findings.values())),
-        tuple(dict.fromkeys(id for id, _ in doubts)),
-        doubts[0][1].summary if doubts else None,
-    )
-
-
-_SETTLE_NOTHING = ("gpu-missing-from-api", "nvidia-driver-not-loaded")
+    faults = {id for id, severity, _ in merged if severity != "note"}
+    doubts = [
+        (each.id, claim.summary)
+        for each, claim in said
+        if claim.severity is None and each.id not in faults and not explained.causes_of(claim)
+    ]
+    findings = ranked(_finding(key, claims) for key, claims in merged.items())
+    return Diagnosis(findings, tuple(dict.fromkeys(id for id, _ in doubts)), _line(doubts[0][1]) if doubts else None)
 
 
 def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity)))
 
 
-def _unexplained(claim: Claim, blocked: dict[Any, Any]) -> tuple[Claim | None, list[Any]]:
-    causes = []
-    for device in claim.ids or (None,):
-        found = [blocked.get((device, api)) or blocked.get(("*", api)) for api in claim.blocks]
-        if not any(found):
-            return claim, []
-        causes += filter(None, found)
-    return None, list(dict.fromkeys(causes))
+class _Blocks:
+    """Which finding keeps which device from which API."""
+
+    def __init__(self) -> None:
+        self._of_device: dict[tuple[str | None, Api], _Key] = {}
+        self._of_any: dict[Api, _Key] = {}
+
+    def add(self, claim: Claim, key: _Key) -> None:
+        for api in claim.blocks:
+            self._of_any.setdefault(api, key)
+            for device in claim.ids or (None,):
+                self._of_device.setdefault((device, api), key)
+
+    def causes_of(self, claim: Claim) -> list[_Key]:
+        """Empty unless they account for all that the claim blocks."""
+        found = [self._of_any.get(api) for api in claim.blocks if not claim.ids]
+        for device in claim.ids:
+            found += [self._of_device.get((device, api)) or self._of_device.get((None, api)) for api in claim.blocks]
+        return [] if None in found else list(dict.fromkeys(filter(None, found)))
 
 
-def _lines(lines: Iterable[str | None]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, lines)))
-
-
-def _joined(first: Finding, second: Finding) -> Finding:
-    return replace(
-        first,
-        devices=_lines(first.devices + second.devices),
-        evidence=_lines(first.evidence + second.evidence),
-        fix=_lines(first.fix + second.fix),
+def _finding(key: _Key, claims: list[Claim]) -> Finding:
+    id, severity, summary = key
+    devices = tuple(dict.fromkeys(device for claim in claims for device in claim.ids))
+    evidence = _lines(line for claim in claims for line in claim.evidence)
+    if len(evidence) > _EVIDENCE_LINES:
+        evidence = (*evidence[: _EVIDENCE_LINES - 1], f"and {len(evidence) - _EVIDENCE_LINES + 1} more lines")
+    return Finding(
+        id,
+        severity,
+        _line(summary),
+        device=devices[0] if len(devices) == 1 else None,
+        devices=devices,
+        evidence=evidence,
+        fix=_lines(line for claim in claims for line in claim.fix),
+        confirmed=any(claim.confirmed for claim in claims),
     )
 
 
-def _finished(finding: Finding) -> Finding:
-    evidence = finding.evidence
-    if len(evidence) > _EVIDENCE_LINES:
-        evidence = (*evidence[: _EVIDENCE_LINES - 1], f"and {len(evidence) - _EVIDENCE_LINES + 1} more lines")
-    return replace(finding, device=finding.devices[0] if len(finding.devices) == 1 else None, evidence=evidence)
+def _lines(lines: Iterable[str | None]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_line(line) for line in lines if line))
+
+
+def _line(text: str) -> str:
+    """A line break in a path must not end a fix's comment, nor an escape reach a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)

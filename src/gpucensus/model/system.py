@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Literal
 
 from .base import Evidence
+from .binaries import Binary
 
 
 class Account(Evidence):
@@ -69,6 +70,7 @@ class Program(Evidence):
     backend: Literal["cuda", "rocm", "xpu", "cpu"] | None = None
     runtime: str | None = None  # the CUDA or ROCm version that it was built with: "12.8"
     targets: tuple[str, ...] | None = None  # all of them: sm_90, compute_90 (PTX), gfx90a:xnack+
+    binaries: tuple[Binary, ...] = ()  # its files with GPU code, where they were read
     python: str | None = None  # the interpreter that holds the package
 
 

@@ -1,0 +1,215 @@
+"""A snapshot and its inventory, with the questions that many rules ask of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from gpucensus.model.devices import Device, Inventory, View
+from gpucensus.model.experiments import Change, Experiment
+from gpucensus.model.kernel import PciFunction
+from gpucensus.model.messages import Message, MessageKind
+from gpucensus.model.probes import Api, Failure, Probe
+from gpucensus.model.snapshot import Snapshot
+from gpucensus.model.system import Library
+
+#: Each vendor's own APIs, the main one first, and the kernel drivers under which they work.
+OWN_APIS: dict[str, tuple[Api, ...]] = {"nvidia": ("cuda", "nvml"), "amd": ("hip", "hsa"), "intel": ("level-zero",)}
+DRIVERS = {"nvidia": ("nvidia",), "amd": ("amdgpu", "fglrx"), "intel": ("i915", "xe")}
+VENDOR_OF_DRIVER = {driver: vendor for vendor, drivers in DRIVERS.items() for driver in drivers}
+COMPUTE_APIS: tuple[Api, ...] = ("cuda", "hip", "hsa", "level-zero", "opencl")
+
+_JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE", "PBS_JOBID", "LSB_JOBID")
+
+
+def apis_of(vendor: str | None) -> tuple[Api, ...]:
+    """All that a card of this vendor loses with its driver."""
+    return (*OWN_APIS.get(vendor or "", ()), *(("rsmi",) if vendor == "amd" else ()), "opencl", "vulkan")
+
+
+def views_of(gpu: Device, *apis: Api) -> list[View]:
+    return [view for part in (gpu, *gpu.partitions) for view in part.views if not apis or view.api in apis]
+
+
+class Case:
+    def __init__(self, snapshot: Snapshot, inventory: Inventory) -> None:
+        self.snapshot, self.inventory = snapshot, inventory
+        self.system, self.environment, self.gpus = snapshot.system, snapshot.environment, inventory.gpus
+        self.container = snapshot.host.container
+        self._functions = {function.address: function for function in snapshot.bus.functions} if snapshot.bus else {}
+        self._by_address = {gpu.pci: gpu for gpu in self.gpus if gpu.pci}
+
+    # Cards
+
+    def cards(self, vendor: str | None) -> list[Device]:
+        return [gpu for gpu in self.gpus if gpu.vendor == vendor]
+
+    def card_at(self, address: str | None) -> Device | None:
+        return self._by_address.get(address or "")
+
+    def function(self, gpu: Device) -> PciFunction:
+        return self._functions.get(gpu.pci or "") or PciFunction(gpu.pci or "")
+
+    def may_have(self, vendor: str) -> bool:
+        """Whether a card of this vendor is known, or nothing is known of the bus."""
+        return bool(self.cards(vendor)) or not (self.snapshot.bus or self.said("no-card-found"))
+
+    def unbound(self, gpu: Device) -> bool:
+        return self.function(gpu).bound is False and not views_of(gpu)
+
+    def listed(self, gpu: Device, *apis: Api) -> bool:
+        """Whether one of these APIs lists the card, or lists so many like it that it must be among them."""
+        if any(self._sound(view) for view in views_of(gpu, *apis)):
+            return True
+        return any(api in self._listed_en_bloc.get(gpu.vendor, ()) for api in apis)
+
+    def answers(self, gpu: Device) -> bool:
+        """Whether any API lists it, which takes a working kernel driver."""
+        return self.listed(gpu, *apis_of(gpu.vendor))
+
+    def beside_another(self, gpu: Device) -> bool:
+        """An integrated GPU beside a card is there for the display."""
+        return bool(gpu.memory_shared) and self._has_discrete_card
+
+    def unplaced(self, vendor: str | None, api: Api) -> list[View]:
+        """The API's devices that are some of this vendor's cards, without saying which."""
+        views = [view for view in self.inventory.unplaced if view.api == api]
+        return [view for view in views if self._vendor_of(view) in (None, vendor)]
+
+    # APIs
+
+    def probes(self, *apis: Api) -> list[Probe]:
+        return [probe for probe in self.snapshot.probes if probe.api in apis and probe.status != "skipped"]
+
+    def failures(self, api: Api, *codes: int) -> list[Failure]:
+        """From starting the API, or from computing through it. Without `codes`, all."""
+        errors = [error for p in self.probes(api) for error in (p.error, *(proof.error for proof in p.proofs))]
+        return [error for error in errors if error and (not codes or error.code in codes)]
+
+    def works(self, *apis: Api) -> bool:
+        """Whether one of these started, and listed a device that is not the CPU."""
+        return any(p.status == "ok" and any(d.kind != "cpu" for d in p.devices) for p in self.probes(*apis))
+
+    def disappoints(self, *apis: Api) -> bool:
+        """Whether one of these is installed, was asked, and gave an error or no GPU."""
+        return any(
+            probe.status != "absent" and (probe.status != "ok" or (probe.complete and not self.gpus_in(probe)))
+            for probe in self.probes(*apis)
+        )
+
+    def installed(self, *apis: Api) -> bool:
+        return any(probe.status != "absent" for probe in self.probes(*apis))
+
+    @staticmethod
+    def gpus_in(probe: Probe) -> int:
+        return sum(device.kind != "cpu" for device in probe.devices)
+
+    # Logs, libraries and experiments
+
+    def said(self, *kinds: MessageKind) -> list[Message]:
+        """Since the last boot."""
+        return [message for kind in kinds for message in self._messages.get(kind, ())]
+
+    def libraries(self, *names: str) -> list[Library]:
+        return [library for library in self.system.libraries if library.name in names]
+
+    def library(self, name: str) -> Library | None:
+        """The one that programs get."""
+        found = [library for library in self.libraries(name) if library.path and library.loaded is not False]
+        return next((library for library in found if library.loaded), found[0] if found else None)
+
+    def lacks_library(self, name: str) -> bool:
+        known = self.libraries(name)
+        return bool(known) and all(library.path is None for library in known)
+
+    def experiment(self, change: Change, subject: str | None, api: Api | None = None) -> Experiment | None:
+        tried = (each for each in self.snapshot.experiments if each.outcome and api in (None, each.api))
+        return next((each for each in tried if (each.change, each.subject) == (change, subject)), None)
+
+    # The setting
+
+    @cached_property
+    def wsl(self) -> bool:
+        if self.system.wsl is not None:
+            return self.system.wsl
+        gateway = self.snapshot.node("/dev/dxg")
+        return (
+            "microsoft" in (self.snapshot.host.kernel or "").lower()
+            or bool(gateway and gateway.error != "ENOENT")
+            or any("/usr/lib/wsl/" in (library.path or "") for library in self.system.libraries)
+        )
+
+    @cached_property
+    def in_job(self) -> bool:
+        return any(self.environment.get(name) for name in _JOB_VARIABLES)
+
+    @cached_property
+    def job_has_gpus(self) -> bool:
+        return any(self.environment.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")) or (
+            self.environment.get("SLURM_GPUS_ON_NODE") not in (None, "", "0")
+        )
+
+    @cached_property
+    def nvidia_version(self) -> str | None:
+        """Of the kernel's module."""
+        module = self.snapshot.modules.get("nvidia")
+        return first(
+            self.snapshot.nvidia and self.snapshot.nvidia.version,
+            module and module.version,
+            *(probe.driver_version for probe in self.probes("nvml")),
+            *(gpu.driver_version for gpu in self.cards("nvidia")),
+            *(message.driver_version for message in reversed(self.said("driver-loaded", "api-mismatch"))),
+        )
+
+    @cached_property
+    def _messages(self) -> dict[str, list[Message]]:
+        found: dict[str, list[Message]] = {}
+        for message in self.snapshot.messages:
+            if not message.earlier_boot:
+                found.setdefault(message.kind, []).append(message)
+        return found
+
+    @cached_property
+    def _has_discrete_card(self) -> bool:
+        return any(not gpu.memory_shared for gpu in self.gpus)
+
+    @cached_property
+    def _listed_en_bloc(self) -> dict[str | None, set[Api]]:
+        return {
+            vendor: {api for api in apis_of(vendor) if len(self.unplaced(vendor, api)) >= len(self.cards(vendor))}
+            for vendor in {gpu.vendor for gpu in self.gpus}
+        }
+
+    def _sound(self, view: View) -> bool:
+        return view.position is None or self.snapshot.probes[view.probe].devices[view.position].error is None
+
+    def _vendor_of(self, view: View) -> str | None:
+        from gpucensus.inventory.catalog import vendor_key
+
+        vendor_id = self.snapshot.probes[view.probe].devices[view.position or 0].vendor_id
+        by_api = (vendor for vendor in ("nvidia", "amd") if view.api in apis_of(vendor)[:-2])
+        return next(by_api, vendor_key(vendor_id) if vendor_id else None)
+
+
+def first(*values: object) -> str | None:
+    return next((value for value in values if value and isinstance(value, str)), None)
+
+
+def driver_version_in(path: str | None) -> str | None:
+    """NVIDIA's libraries carry the driver's version in their names: libcuda.so.535.104.05."""
+    match = re.search(r"\.so\.(\d{3}\.\d{1,3}(?:\.\d{1,3})?)$", path or "")
+    return match[1] if match else None
+
+
+def differ(one: str | None, other: str | None) -> bool:
+    """Whether two versions are known to differ. nvidia-smi cuts the library's to two numbers."""
+    return bool(one and other) and any(a != b for a, b in zip(numbers(one), numbers(other), strict=False))
+
+
+def numbers(version: str | None) -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"[0-9]{1,9}", version or ""))
+
+
+def lines(messages: Iterable[Message]) -> list[str]:
+    return [message.line for message in messages]

@@ -1,0 +1,337 @@
+"""The manifests through which OpenCL's and Vulkan's loaders find drivers."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterator
+from shlex import quote
+
+from gpucensus.model.system import Manifest
+
+from ..case import Case, first, lines
+from ..rules import Claim, error, maybe, note, rule, warning
+from ..wording import VENDOR_TITLES, answer, exports, failures, install, listing, setting, tested, title
+
+SYSTEM_FOLDER = "/etc/OpenCL/vendors"
+#: Each vendor's OpenCL driver for GPUs, and what marks a manifest or a library as that.
+OPENCL_DRIVERS = {"nvidia": "libnvidia-opencl.so.1", "amd": "libamdocl64.so", "intel": "libigdrcl.so"}
+_MARKS = {"nvidia": r"nvidia", "amd": r"amdocl|amdgpu|rocm", "intel": r"igdrcl|intel(?:[-_](?:legacy|neo)\w*)?\.icd"}
+RUSTICL_DRIVERS = {"amd": "radeonsi", "intel": "iris"}
+
+
+def icds(case: Case) -> list[Manifest]:
+    """Those that the loader reads."""
+    return [each for each in case.system.manifests if each.api == "opencl" and each.active is not False]
+
+
+def vendor_of(manifest: Manifest) -> str | None:
+    words = f"{posixpath.basename(manifest.path)} {manifest.library or ''}".lower()
+    return next((vendor for vendor, mark in _MARKS.items() if re.search(mark, words)), None)
+
+
+def _disable(manifest: Manifest) -> str:
+    if not manifest.path.startswith("/"):
+        return f"# Take {manifest.library or 'it'} out of {manifest.path}."
+    return f"sudo mv {quote(manifest.path)} {quote(manifest.path + '.off')}"
+
+
+def _unserved(case: Case, vendor: str) -> bool:
+    return not any(case.listed(gpu, "opencl") for gpu in case.cards(vendor))
+
+
+@rule(
+    "opencl-icd-crashes",
+    """One OpenCL driver crashes or hangs while the loader lists platforms, and takes every OpenCL program with it. Each
+    driver is then tried alone, to name the one. A platform with no devices is not a crash.""",
+)
+def crashes(case: Case) -> Iterator[Claim]:
+    broken = [probe for probe in case.probes("opencl") if probe.status in ("crashed", "timeout")]
+    traces = case.said("platforms-crashed")
+    if not broken and not traces:
+        return
+    trials = [(each, case.experiment("alone", each.path)) for each in icds(case)]
+    outcomes = [(each, trial.outcome) for each, trial in trials if trial and trial.outcome]
+    culprits = [(each, outcome) for each, outcome in outcomes if outcome.status in ("crashed", "timeout")]
+    others = [
+        f"{each.path} works alone: {listing(p.name for p in outcome.platforms)}; {answer(outcome)}"
+        for each, outcome in outcomes
+        if outcome.status == "ok" and outcome.platforms
+    ]
+    for manifest, outcome in culprits:
+        yield warning(
+            f"The OpenCL driver of {manifest.path} {'crashes' if outcome.status == 'crashed' else 'hangs'}, "
+            "and every OpenCL program with it.",
+            evidence=[f"{manifest.library}, loaded alone: {answer(outcome)}", *others],
+            fix=[_disable(manifest), "# Or update the package that it belongs to."],
+            confirmed=True,
+            blocks=["opencl"],
+        )
+    if not culprits:
+        library = first(*(message.path for message in traces))
+        named = [each for each in icds(case) if library and _stem(each.library) == _stem(library)]
+        advice = "# No driver fails alone, so update the loader, libOpenCL." if outcomes else None
+        yield warning(
+            f"OpenCL crashes while it lists platforms{f', in {library}' if library else ''}.",
+            evidence=[*map(answer, broken), *lines(traces), *others],
+            fix=[*map(_disable, named)]
+            or [advice or f'for f in {SYSTEM_FOLDER}/*.icd; do echo "$f"; OCL_ICD_VENDORS="$f" clinfo -l; done'],
+            blocks=["opencl"],
+        )
+
+
+def _stem(library: str | None) -> str:
+    return posixpath.basename(library or "").partition(".so")[0]
+
+
+@rule(
+    "opencl-loader-wrong-vendors-dir",
+    """The OpenCL loader of a conda environment or a module stack looks for drivers under its own prefix, or a variable
+    points it elsewhere, so it misses those of /etc/OpenCL/vendors. The system's clinfo works meanwhile. A prefix that
+    links to the system's folder is fine, and so is a variable that picks some platforms on purpose.""",
+)
+def wrong_folder(case: Case) -> Iterator[Claim]:
+    loaders = [each.path for each in case.libraries("libOpenCL.so.1", "libOpenCL.so") if each.loaded is not False]
+    foreign = first(*(path for path in loaders if path and not re.match(r"/(?:usr/)?lib|/usr/local/cuda|/opt/rocm", path)))
+    variables = [name for name in ("OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH") if case.environment.get(name)]
+    elsewhere = [name for name in variables if case.environment[name] != SYSTEM_FOLDER + "/"]
+    prefixes = [f for f in case.system.listed_folders if f.endswith(SYSTEM_FOLDER) and f != SYSTEM_FOLDER]
+    empty = failures(case, "opencl", -1001) or [
+        answer(probe) for probe in case.probes("opencl") if probe.status == "ok" and probe.complete and not probe.platforms
+    ]
+    system = [each.path for each in case.system.manifests if posixpath.dirname(each.path) == SYSTEM_FOLDER]
+    trial = case.experiment("set", "OCL_ICD_VENDORS")
+    evidence = [foreign and f"the loader is {foreign}", *(setting(case, name) for name in elsewhere), *empty]
+    evidence += [f"the system has {listing(system)}"] * bool(system)
+    found = tested(case, trial, f"with OCL_ICD_VENDORS={SYSTEM_FOLDER}/", evidence, any_device=bool(empty))
+    if trial:
+        settled = found["confirmed"] and (empty or not elsewhere)
+    else:
+        elsewhere = [name for name in elsewhere if case.environment[name] != SYSTEM_FOLDER or foreign]
+        settled = empty and (foreign or elsewhere or prefixes) and (system or case.works("opencl"))
+    if settled:
+        yield warning(
+            f"This environment's OpenCL loader does not look in {SYSTEM_FOLDER}.",
+            fix=exports({"OCL_ICD_VENDORS": SYSTEM_FOLDER + "/"}),
+            blocks=["opencl"],
+            **found,
+        )
+    elif empty and not trial and not case.system.listed_folders:
+        yield maybe(f"grep -r . {SYSTEM_FOLDER}; clinfo -l", blocks=["opencl"])
+
+
+@rule(
+    "opencl-icd-dangling",
+    """An .icd file names a library that does not exist or cannot be loaded, and the loader skips it without a word. A
+    bare library name is normal. A 32-bit driver, and a leftover for hardware that is not there, are notes.""",
+)
+def dangling(case: Case) -> Iterator[Claim]:
+    refusals = case.said("library-not-loaded")
+    manifests, claimed = icds(case), set()
+    for manifest in manifests:
+        stem = _stem(manifest.library)
+        missing = [each for each in case.system.libraries if each.path is None and stem]
+        needs = [each.name for each in missing if _stem(each.needed_by) in (stem, _stem(manifest.real) or stem)]
+        reports = [message for message in refusals if stem and stem in message.line]
+        absent = manifest.found is False or (manifest.found is None and any(_stem(m.name) == stem for m in missing))
+        claimed.update(reports)
+        if absent or needs or reports or manifest.foreign or manifest.library == "":
+            fault = f"needs {listing(needs)}, which is missing" if needs else "cannot be loaded"
+            fault = "is for another kind of machine" if manifest.foreign else "does not exist" if absent else fault
+            what = f"it names {manifest.library!r}, which {fault}" if manifest.library else "it names no library"
+            yield _skipped(case, manifest, [what, *lines(reports)])
+    for message in refusals:
+        if message.module == "opencl" and message not in claimed:
+            yield _skipped(case, Manifest("opencl", "an .icd file", message.path), [message.line])
+    for each in case.system.libraries:  # ldd was run on a driver, whose manifest was not shown
+        driver = Manifest("opencl", "an .icd file", each.needed_by)
+        unseen = each.path is None and not any(manifest.library for manifest in manifests)
+        if unseen and re.search(r"amdocl|igdrcl|nvidia-opencl|OpenCL\.so|libpocl", posixpath.basename(each.needed_by or "")):
+            yield _skipped(case, driver, [f"{each.needed_by} needs {each.name}, which is missing"])
+
+
+def _skipped(case: Case, manifest: Manifest, evidence: list[str]) -> Claim:
+    vendor = vendor_of(manifest)
+    unneeded = vendor and (not _unserved(case, vendor) or not case.may_have(vendor) or (case.gpus and not case.cards(vendor)))
+    harmless = manifest.foreign or unneeded or re.search(r"(?:32|i[36]86)\D*$", _stem(manifest.library))
+    return (note if harmless else warning)(
+        f"The OpenCL driver of {manifest.path} cannot be loaded, so the loader skips it.",
+        case.cards(vendor) if vendor and not harmless else [],
+        evidence=evidence,
+        fix=["# Correct the path in it, or install what is missing. If it is a leftover:", _disable(manifest)],
+        blocks=["opencl"] if vendor and not harmless else [],
+    )
+
+
+@rule(
+    "opencl-icd-duplicate",
+    """Several .icd files lead to one driver, so its platform and its GPUs may be listed twice, and a program may use one
+    card as two. Two equal cards are not duplicates, nor is one card under two different platforms.""",
+)
+def duplicate(case: Case) -> Iterator[Claim]:
+    groups: dict[str, list[Manifest]] = {}
+    for manifest in icds(case):
+        if manifest.library and manifest.found is not False and not manifest.foreign:
+            groups.setdefault(manifest.real or posixpath.basename(manifest.library), []).append(manifest)
+    repeats = [line for line in _listed_twice(case)]
+    twins = {library: group for library, group in groups.items() if len(group) > 1}
+    for library, group in twins.items():
+        yield warning(
+            f"{len(group)} .icd files name the OpenCL driver {library}.",
+            evidence=[*(f"{each.path}: {each.library}" for each in group), *repeats],
+            fix=[_disable(each) for each in sorted(group, key=lambda each: each.path)[1:]],
+        )
+    if repeats and not twins:
+        fix = [f"grep -r . {SYSTEM_FOLDER}  # keep one file for each driver"]
+        yield warning("An OpenCL platform is listed twice.", evidence=repeats, fix=fix)
+
+
+def _listed_twice(case: Case) -> Iterator[str]:
+    for probe in case.probes("opencl"):
+        devices: dict[int | None, list[tuple[str | None, str | None]]] = {}
+        for device in probe.devices:
+            devices.setdefault(device.platform, []).append((device.name, device.pci))
+        counts = Counter((p.name, tuple(devices[n])) for n, p in enumerate(probe.platforms) if p.name and n in devices)
+        yield from (f"{name} is listed {n} times, with the same devices" for (name, _), n in counts.items() if n > 1)
+
+
+@rule(
+    "opencl-icd-missing",
+    """The vendor's OpenCL library is installed, but no .icd file names it, so the loader does not know of it. Container
+    images often lack the file, since the toolkit mounts only the library.""",
+)
+def icd_missing(case: Case) -> Iterator[Claim]:
+    for vendor, library in unregistered(case).items():
+        cards = case.cards(vendor)
+        path = f"{SYSTEM_FOLDER}/{'amdocl64' if vendor == 'amd' else vendor}.icd"
+        evidence = [f"{library} is installed" if case.libraries(OPENCL_DRIVERS[vendor]) else None]
+        evidence += [f"no file in {SYSTEM_FOLDER} names {library}", *map(answer, case.probes("opencl"))]
+        root = case.system.account and case.system.account.uid == 0
+        fix = f"sudo mkdir -p {SYSTEM_FOLDER} && echo {quote(library)} | sudo tee {path}"
+        yield (warning if case.installed("opencl") or not case.probes("opencl") else note)(
+            f"OpenCL does not see the {VENDOR_TITLES[vendor]} GPU, because no .icd file names its driver.",
+            cards,
+            fix=[fix.replace("sudo ", "") if root else fix],
+            blocks=["opencl"],
+            symptom=True,
+            **tested(case, case.experiment("supplied", library), "with that file supplied", evidence),
+        )
+
+
+def unregistered(case: Case) -> dict[str, str]:
+    """For each vendor with such a driver, what its manifest should say."""
+    manifests = [each for each in case.system.manifests if each.api == "opencl"]
+    found = {}
+    for vendor, name in OPENCL_DRIVERS.items():
+        if SYSTEM_FOLDER not in case.system.listed_folders or any(vendor_of(each) == vendor for each in manifests):
+            continue
+        files = [each for each in case.system.libraries if each.path and _stem(each.name) == _stem(name)]
+        # NVIDIA's driver always brings its OpenCL library.
+        implied = vendor == "nvidia" and not case.lacks_library(name) and case.works("nvml") and case.probes("opencl")
+        if (files or implied) and case.may_have(vendor) and _unserved(case, vendor):
+            found[vendor] = name if vendor == "nvidia" else files[0].path or name
+    return found
+
+
+@rule(
+    "rusticl-not-enabled",
+    """Mesa's OpenCL driver, rusticl, lists no device until RUSTICL_ENABLE names the GPU's Mesa driver. It is a note where
+    another platform serves the GPU, or where there is no GPU for it.""",
+)
+def rusticl_disabled(case: Case) -> Iterator[Claim]:
+    if not (wanted := rusticl_wanted(case)):
+        return
+    cards = [gpu for gpu in case.gpus if gpu.vendor in RUSTICL_DRIVERS and not case.beside_another(gpu)]
+    cards = [gpu for gpu in cards if not case.listed(gpu, "opencl")]
+    unknown = not case.gpus and case.may_have("amd")
+    evidence = ["the platform rusticl has no device", setting(case, "RUSTICL_ENABLE")]
+    yield (warning if cards or unknown else note)(
+        "Mesa's rusticl lists no device, because RUSTICL_ENABLE does not name a driver for one.",
+        cards,
+        fix=[*exports({"RUSTICL_ENABLE": wanted}), "# A service needs it in its own environment." if cards else None],
+        blocks=["opencl"] if cards or unknown else [],
+        symptom=True,
+        **tested(case, case.experiment("set", "RUSTICL_ENABLE"), f"with RUSTICL_ENABLE={wanted}", evidence, any_device=True),
+    )
+
+
+def rusticl_wanted(case: Case) -> str | None:
+    """What RUSTICL_ENABLE should be, if that is why the platform is empty."""
+    empty = [
+        all(device.platform != position for device in probe.devices)
+        for probe in case.probes("opencl")
+        for position, platform in enumerate(probe.platforms)
+        if (platform.name or "").lower() == "rusticl"
+    ]
+    drivers = [driver for vendor, driver in RUSTICL_DRIVERS.items() if case.cards(vendor)]
+    drivers = drivers or (["radeonsi", "iris"] if not case.gpus and case.may_have("amd") else ["llvmpipe"])
+    enabled = {item.partition(":")[0] for item in (case.environment.get("RUSTICL_ENABLE") or "").split(",")}
+    return ",".join(drivers) if any(empty) and not enabled.intersection(drivers) else None
+
+
+@rule(
+    "intel-compute-runtime-missing",
+    """The kernel drives the Intel GPU, but no OpenCL or Level Zero driver claims it. Intel's platform for CPUs is another
+    product, and Gen8 to Gen11 need the legacy packages. An integrated GPU that only drives the display needs no
+    runtime, and is a note.""",
+)
+def intel_runtime_missing(case: Case) -> Iterator[Claim]:
+    cards = [gpu for gpu in case.cards("intel") if gpu.driver in (None, "i915", "xe") and not case.unbound(gpu)]
+    cards = [gpu for gpu in cards if not case.listed(gpu, "opencl", "level-zero") and gpu.access in (None, "granted")]
+    asked = [p for p in case.probes("opencl", "level-zero") if p.status != "absent" and (p.complete or p.error)]
+    present = [each.path for each in icds(case) if vendor_of(each) == "intel"]
+    present += [each.path for each in case.libraries("libigdrcl.so", "libze_intel_gpu.so.1") if each.path]
+    present += [name for name in case.system.packages if re.match(r"intel-(?:opencl|compute-runtime)", name)]
+    for gpu in cards if asked else ():
+        legacy = gpu.arch is None and gpu.memory_shared  # the tables have architectures from Gen12 on
+        if present and (not legacy or any("legacy" in name for name in present)):
+            continue
+        packages = {"debian": "intel-opencl-icd", "redhat": "intel-compute-runtime", "arch": "intel-compute-runtime"}
+        what = "Intel's compute runtime" + " (for Gen8 to Gen11, its legacy1 packages)" * bool(legacy)
+        yield (note if case.beside_another(gpu) else warning if gpu.memory_shared else error)(
+            "Intel's compute runtime is not installed for this GPU.",
+            [gpu],
+            evidence=[f"{title(gpu)} is driven by {gpu.driver}" if gpu.driver else None, *map(answer, asked)],
+            fix=[install(case, what, **({} if legacy and present else packages))],
+            blocks=["opencl"] + ["level-zero"] * any(probe.api == "level-zero" for probe in asked),
+            symptom=True,
+        )
+
+
+@rule(
+    "vulkan-icd-missing-in-container",
+    """CUDA works in the container, but Vulkan has only llvmpipe or no driver: the container lacks the graphics capability,
+    NVIDIA's manifest, or the libraries that its driver needs. A container with no Vulkan loader is for computing, and
+    llvmpipe beside a real GPU is normal.""",
+)
+def vulkan_missing(case: Case) -> Iterator[Claim]:
+    cards, capabilities = case.cards("nvidia"), case.environment.get("NVIDIA_DRIVER_CAPABILITIES")
+    asked = [probe for probe in case.probes("vulkan") if probe.status in ("ok", "failed")]
+    if not asked or not cards or any(case.listed(gpu, "vulkan") for gpu in cards) or not case.works("nvml", "cuda"):
+        return
+    manifests = [each for each in case.system.manifests if each.api == "vulkan" and "nvidia" in each.path]
+    refusals = [message for message in case.said("library-not-loaded") if message.module == "vulkan"]
+    if case.container or capabilities:
+        graphics = {"all", "graphics"}.intersection((capabilities or "").split(","))
+        looked = any("vulkan" in folder for folder in case.system.listed_folders)
+        yield warning(
+            "Vulkan does not see the NVIDIA GPU in this container.",
+            cards,
+            evidence=[
+                *map(answer, asked),
+                setting(case, "NVIDIA_DRIVER_CAPABILITIES"),
+                "there is no nvidia_icd.json" * (looked and not manifests),
+                *(f"{each.path} names {each.library}, which is missing" for each in manifests if each.found is False),
+                *lines(refusals),
+            ],
+            fix=[
+                None if graphics else "# Start the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics",
+                install(case, "libEGL", debian="libegl1", redhat="libglvnd-egl"),
+                install(case, "libXext", debian="libxext6", redhat="libXext"),
+            ],
+            blocks=["vulkan"],
+            symptom=True,
+        )
+    elif case.container is None:
+        yield maybe("ls /.dockerenv /etc/vulkan/icd.d /usr/share/vulkan/icd.d", blocks=["vulkan"])

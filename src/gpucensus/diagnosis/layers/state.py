@@ -1,0 +1,150 @@
+"""Settings and services of NVIDIA's that decide whether a GPU which nvidia-smi lists can compute."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpucensus.model.devices import Device
+
+from ..case import Case, lines, numbers
+from ..rules import Claim, error, maybe, note, rule, warning
+from ..wording import failures, install, on_the_host, title
+
+_BRIDGE_CLASS = 0x0680
+
+
+def _smi(gpu: Device) -> str:
+    return f"sudo nvidia-smi -i {gpu.pci}" if gpu.pci else "sudo nvidia-smi"
+
+
+@rule(
+    "nvidia-fabric-manager-not-running",
+    """On a board with NVSwitches, CUDA fails with error 802 until the fabric manager, of exactly the driver's version,
+    has set the switches up. nvidia-smi lists the GPUs meanwhile. Without NVSwitches the service is not needed, and
+    exits with NV_WARN_NOTHING_TO_DO.""",
+)
+def fabric_manager(case: Case) -> Iterator[Claim]:
+    bus, cards = case.snapshot.bus, case.cards("nvidia")
+    switches = [f for f in (bus.functions if bus else ()) if (f.pci_class, f.vendor_id) == (_BRIDGE_CLASS, 0x10DE)]
+    waiting = [gpu for gpu in cards if gpu.health and gpu.health.fabric_state in ("in-progress", "not-started")]
+    errors, mismatch = failures(case, "cuda", 802), case.said("fabric-manager-mismatch")
+    stopped = lines(mismatch + case.said("fabric-manager-failed"))
+    if case.system.services.get("nvidia-fabricmanager") is False:
+        stopped.append("the nvidia-fabricmanager service is not running")
+    if case.said("fabric-manager-idle") or (case.works("cuda") and not errors):
+        return
+    if (errors and (switches or waiting or stopped or any("SXM" in gpu.name for gpu in cards))) or (
+        mismatch and (switches or waiting)
+    ):
+        version = case.nvidia_version or next((message.driver_version for message in mismatch), None)
+        exact = f"{version}" if version else "of exactly the driver's version"
+        packages = {"debian": f"nvidia-fabricmanager-{numbers(version)[0]}={version}-*"} if numbers(version) else {}
+        yield error(
+            "The NVSwitch fabric has not been set up, so CUDA cannot start.",
+            cards,
+            evidence=[
+                *errors,
+                *stopped,
+                f"NVSwitches on the bus: {len(switches)}" if switches else None,
+                f"the fabric's state is {waiting[0].health.fabric_state}" if waiting and waiting[0].health else None,
+            ],
+            fix=on_the_host(
+                case,
+                install(case, f"the fabric manager {exact}", **packages),
+                "sudo systemctl enable --now nvidia-fabricmanager",
+                "# This generation also needs the NVLink subnet manager, nvlsm."
+                * any(gpu.arch in ("sm_100", "sm_103") for gpu in cards),
+            ),
+            blocks=["cuda", "opencl"],
+        )
+    elif errors:
+        yield maybe("nvidia-smi -q | grep -A2 Fabric; systemctl status nvidia-fabricmanager", blocks=["cuda"])
+
+
+@rule(
+    "mig-enabled-no-instances",
+    """The GPU is in MIG mode, and has no instance for CUDA to use. Instances do not survive a reboot, though the mode
+    may. It is a warning where other GPUs are left. A process that sees only one of several instances is normal.""",
+)
+def mig_without_instances(case: Case) -> Iterator[Claim]:
+    reports = case.said("no-mig-devices")
+    enabled = [gpu for gpu in case.cards("nvidia") if gpu.health and gpu.health.mig_enabled]
+    empty = [gpu for gpu in enabled if not gpu.partitions and not case.listed(gpu, "cuda")]
+    failing = case.disappoints("cuda") or bool(case.said("program-sees-no-gpu"))
+    if (empty and (reports or failing or case.works("cuda"))) or (reports and not enabled and failing):
+        yield (warning if case.works("cuda") else error)(
+            "MIG is on, and the GPU has no instance, so CUDA cannot use it.",
+            empty,
+            evidence=[*(f"{title(gpu)} is in MIG mode" for gpu in empty), *lines(reports), *failures(case, "cuda")],
+            fix=on_the_host(
+                case,
+                *([f"{_smi(gpu)} -mig 0" for gpu in empty] or ["sudo nvidia-smi -mig 0"]),
+                "# Or keep MIG, and create instances: sudo nvidia-smi mig -lgip; sudo nvidia-smi mig -cgi PROFILE -C",
+            ),
+            blocks=["cuda", "opencl", "vulkan"],
+            symptom=not empty,
+        )
+
+
+@rule(
+    "compute-mode-exclusive",
+    """The GPU takes one process at a time, or none, and a program was refused with error 46. The mode itself is often a
+    site's policy, and then a note. Error 46 has other causes too, so it counts only together with the mode.""",
+)
+def exclusive(case: Case) -> Iterator[Claim]:
+    errors = failures(case, "cuda", 46)
+    modes = {gpu.id: gpu.health.compute_mode for gpu in case.cards("nvidia") if gpu.health}
+    cards = [gpu for gpu in case.cards("nvidia") if modes.get(gpu.id) in ("exclusive", "prohibited")]
+    evidence = [f"{title(gpu)}: compute mode {modes[gpu.id]}" for gpu in cards]
+    fix = on_the_host(
+        case,
+        "# Run one process a GPU, or share it through MPS. If the site allows:",
+        *(f"{_smi(gpu)} -c DEFAULT" for gpu in cards),
+    )
+    if cards and (errors or all(modes[gpu.id] == "prohibited" for gpu in case.cards("nvidia") if gpu in cards)):
+        summary = "The GPU's compute mode keeps this process out."
+        yield (error if errors else warning)(summary, cards, evidence=evidence + errors, fix=fix, blocks=["cuda", "opencl"])
+    elif cards:
+        yield note("The GPU takes one process at a time.", cards, evidence=evidence)
+    elif errors and not any(modes.values()):
+        yield maybe("nvidia-smi --query-gpu=pci.bus_id,compute_mode --format=csv", blocks=["cuda"])
+
+
+@rule(
+    "cuda-order-differs-from-smi",
+    """CUDA puts first the GPU that it thinks fastest, and nvidia-smi goes by PCI address, so on a machine with mixed
+    models one index means two cards. This is documented behaviour, and a note.""",
+)
+def order_differs(case: Case) -> Iterator[Claim]:
+    pairs = [(gpu, gpu.view("cuda"), gpu.view("nvml")) for gpu in case.cards("nvidia")]
+    indices = [(gpu, cuda.index, nvml.index) for gpu, cuda, nvml in pairs if cuda and nvml]
+    moved = [(gpu, cuda, nvml) for gpu, cuda, nvml in indices if None not in (cuda, nvml) and cuda != nvml]
+    if moved and len(indices) == len(pairs) and case.environment.get("CUDA_VISIBLE_DEVICES") is None:
+        yield note(
+            "CUDA numbers the GPUs differently from nvidia-smi.",
+            [gpu for gpu, _, _ in moved],
+            evidence=[f"{title(gpu)} is {cuda} to CUDA, and {nvml} to nvidia-smi" for gpu, cuda, nvml in moved],
+            fix=["export CUDA_DEVICE_ORDER=PCI_BUS_ID"],
+        )
+
+
+@rule(
+    "nvidia-minor-differs-from-index",
+    """The N of /dev/nvidiaN is not the GPU's index in nvidia-smi. That is normal on many servers, and a note. It does
+    harm only where a tool, or a hand-written gres.conf, takes the two for equal.""",
+)
+def minor_differs(case: Case) -> Iterator[Claim]:
+    pairs = [(gpu, gpu.view("nvml")) for gpu in case.cards("nvidia")]
+    moved = [
+        (gpu, view.index)
+        for gpu, view in pairs
+        if view and view.index is not None and gpu.nodes[:1] not in ((), (f"/dev/nvidia{view.index}",))
+        if gpu.nodes[0].startswith("/dev/nvidia")
+    ]
+    if moved and all(view for _, view in pairs) and not (case.container or case.in_job):
+        yield note(
+            "The numbers of the device nodes are not nvidia-smi's indices.",
+            [gpu for gpu, _ in moved],
+            evidence=[f"{title(gpu)} has index {index}, and {gpu.nodes[0]}" for gpu, index in moved],
+            fix=["# Name GPUs by UUID or PCI address, never by the node's number."],
+        )

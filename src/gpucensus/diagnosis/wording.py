@@ -1,0 +1,103 @@
+"""Evidence and fixes in words. Whatever goes into a command is quoted, since a stranger may have written it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from shlex import quote
+from typing import Any
+
+from gpucensus.model.devices import Device
+from gpucensus.model.experiments import Experiment
+from gpucensus.model.probes import API_TITLES, Api, Failure, Probe
+
+from .case import Case
+
+VENDOR_TITLES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
+
+_FAMILIES = {"debian": "debian", "ubuntu": "debian", "rhel": "redhat", "fedora": "redhat", "arch": "arch"}
+_INSTALL = {"debian": "sudo apt-get install", "redhat": "sudo dnf install", "arch": "sudo pacman -S"}
+_INITRAMFS = {"debian": "sudo update-initramfs -u", "redhat": "sudo dracut --force", "arch": "sudo mkinitcpio -P"}
+
+
+def title(gpu: Device) -> str:
+    return f"{gpu.name} at {gpu.pci}" if gpu.pci else gpu.name
+
+
+def listing(words: Iterable[object]) -> str:
+    return ", ".join(dict.fromkeys(map(str, words)))
+
+
+def failure(api: Api, error: Failure) -> str:
+    label = " ".join(filter(None, [error.name, None if error.code is None else f"({_code(error.code)})"]))
+    if error.call is None and error.message:
+        return error.message
+    return f"{API_TITLES[api]}: {error.call or 'it'} gave {label or error.message or 'an error'}"
+
+
+def failures(case: Case, api: Api, *codes: int) -> list[str]:
+    return [failure(api, error) for error in case.failures(api, *codes)]
+
+
+def answer(probe: Probe) -> str:
+    if probe.status != "ok":
+        return failure(probe.api, probe.error) if probe.error else f"{API_TITLES[probe.api]}: {probe.status}"
+    names = [(device.name or "a device") + (" (the CPU)" if device.kind == "cpu" else "") for device in probe.devices]
+    shown = ", ".join(names) if len(names) <= 4 else f"{len(names)} devices: {listing(names)}"
+    return f"{API_TITLES[probe.api]} lists {shown or 'no device'}"
+
+
+def setting(case: Case, name: str) -> str | None:
+    if name not in case.environment:
+        return None
+    value = case.environment[name]
+    return f"{name} is not set" if value is None else f"{name}={quote(value)}"
+
+
+def exports(variables: Mapping[str, str | None]) -> list[str]:
+    return [f"unset {name}" if value is None else f"export {name}={quote(value)}" for name, value in variables.items()]
+
+
+def tested(
+    case: Case, experiment: Experiment | None, change: str, evidence: Iterable[str | None], *, any_device: bool = False
+) -> dict[str, Any]:
+    """A claim's `evidence` and `confirmed`. An experiment confirms a cause by bringing a GPU back."""
+    if not experiment or not (after := experiment.outcome):
+        return {"evidence": list(evidence)}
+    before = case.snapshot.probe(experiment.api)
+    if experiment.driver and before:  # it listed this driver's devices alone
+        before = Probe(before.api, before.status)
+    gained = len(after.devices) - len(before.devices if before else ())
+    gained_gpus = case.gpus_in(after) - (case.gpus_in(before) if before else 0)
+    confirmed = after.status == "ok" and (gained_gpus > 0 or (any_device and gained > 0))
+    result = "the GPU appears" if gained_gpus > 0 else "a device appears" if confirmed else "no GPU is gained"
+    return {"evidence": [*evidence, f"tried {change}, and {result}: {answer(after)}"], "confirmed": confirmed}
+
+
+def family(case: Case) -> str | None:
+    names = (case.system.distribution or "").split()
+    kernel = case.snapshot.host.kernel or ""
+    marks = {"-generic": "debian", "-amd64": "debian", ".el": "redhat", ".fc": "redhat", "-arch": "arch"}
+    by_kernel = (name for mark, name in marks.items() if mark in kernel and not case.container)
+    return next((_FAMILIES[name] for name in names if name in _FAMILIES), next(by_kernel, None))
+
+
+def install(case: Case, what: str, **packages: str) -> str:
+    """`packages` has a package's name for each family of distributions."""
+    if (name := family(case)) and name in packages:
+        return f"{_INSTALL[name]} {quote(packages[name])}"
+    return f"# Install {what}."
+
+
+def rebuild_initramfs(case: Case) -> str:
+    return _INITRAMFS.get(family(case) or "", "# Rebuild the initramfs.")
+
+
+def on_the_host(case: Case, *steps: str | None) -> list[str | None]:
+    """For steps that change the kernel or its drivers."""
+    if case.wsl:
+        return ["# Update the GPU's driver in Windows, then run 'wsl --shutdown' there. Install no Linux driver."]
+    return ["# On the host, not in this container:" if case.container else None, *steps]
+
+
+def _code(code: int) -> str:
+    return f"{code:#x}" if code > 0xFFF else str(code)
