@@ -20,7 +20,12 @@ def snapshot(*, quick: bool = False, apis: Iterable[Api] = APIS, timeout: float 
 
     `quick` loads no vendor library and wakes no GPU; `apis` probes only some.
     """
-    return look(quick=quick, apis=apis, timeout=timeout)
+    seen = look(quick=quick, apis=apis, timeout=timeout)
+    if quick:
+        return seen
+    from gpucensus.sources.system import add_system
+
+    return add_system(seen, timeout)
 
 
 def look(*, quick: bool = False, apis: Iterable[Api] = APIS, timeout: float = TIMEOUT) -> Snapshot:

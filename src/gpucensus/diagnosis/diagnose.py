@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
+
+from msgspec.structs import replace
+
 from gpucensus.model.devices import Inventory
-from gpucensus.model.findings import Diagnosis
+from gpucensus.model.findings import Diagnosis, Finding
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.selection.masks import inventory_of
 
 from .case import Case
-from .layers import apis, bus, drivers, libraries, manifests, masks, modules, nodes, programs, state
+from .layers import apis, bus, drivers, libraries, manifests, masks, modules, nodes, opencl, programs, state
 from .rules import Rule, apply, rules_in
 
 #: From the bus upwards, so that the first layer to lose a GPU gives the first finding.
@@ -21,7 +25,7 @@ LAYERS = {
     "The GPU's state": rules_in(state),
     "Masks and overrides": rules_in(masks),
     "Programs and packages": rules_in(programs),
-    "OpenCL and Vulkan drivers": rules_in(manifests),
+    "OpenCL and Vulkan drivers": rules_in(manifests, opencl),
     "APIs": rules_in(apis),
 }
 RULES: tuple[Rule[Case], ...] = tuple(rule for rules in LAYERS.values() for rule in rules)
@@ -29,4 +33,14 @@ RULES: tuple[Rule[Case], ...] = tuple(rule for rules in LAYERS.values() for rule
 
 def judge(snapshot: Snapshot, inventory: Inventory | None = None) -> Diagnosis:
     """`inventory` is the snapshot's, where the caller has it already."""
-    return apply(RULES, Case(snapshot, inventory or inventory_of(snapshot)))
+    diagnosis = apply(RULES, Case(snapshot, inventory or inventory_of(snapshot)))
+    if snapshot.system.account and snapshot.system.account.uid == 0:
+        return replace(diagnosis, findings=tuple(map(_without_sudo, diagnosis.findings)))
+    return diagnosis
+
+
+def _without_sudo(finding: Finding) -> Finding:
+    """Root does not need it, and images seldom have it."""
+    if any(line.startswith("# On the host") for line in finding.fix):
+        return finding
+    return replace(finding, fix=tuple(re.sub(r"(^|[|&:] )sudo ", r"\1", line) for line in finding.fix))

@@ -8,7 +8,8 @@ from typing import Any
 
 from gpucensus.model.devices import Device
 from gpucensus.model.experiments import Experiment
-from gpucensus.model.probes import API_TITLES, Api, Failure, Probe
+from gpucensus.model.probes import Api, Failure, Probe
+from gpucensus.model.titles import API_TITLES
 
 from .case import Case
 

@@ -36,3 +36,19 @@ class Diagnosis(Answer):
     def cause(self) -> Finding | None:
         """The first error or warning."""
         return next((finding for finding in self.findings if finding.severity != "note"), None)
+
+
+class Passage(Answer):
+    """Whether a GPU gets through each layer, from the bottom up; None where that is not known."""
+
+    device: str
+    name: str
+    bus: bool | None
+    driver: bool | None
+    node: bool | None
+    library: bool | None  # of its vendor's main API
+    mask: bool | None
+    api: bool | None
+    kernel: bool | None  # it computed
+    opencl: bool | None
+    vulkan: bool | None

@@ -40,7 +40,10 @@ def read_machine(timeout: float = TIMEOUT) -> Snapshot:
 
 def read_copy(root: Root) -> Snapshot:
     """A saved machine. Nothing of this one enters."""
-    return replace(_read_kernel(root, live=False), host=saved_host(root), nvidia=read_nvidia(root))
+    from .system import add_saved_system
+
+    seen = replace(_read_kernel(root, live=False), host=saved_host(root), nvidia=read_nvidia(root))
+    return add_saved_system(root, seen)
 
 
 def _read_kernel(root: Root, *, live: bool) -> Snapshot:

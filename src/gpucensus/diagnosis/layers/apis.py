@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from shlex import quote
 
 from gpucensus.model.devices import Device
-from gpucensus.model.probes import API_TITLES, Api, Probe
+from gpucensus.model.probes import Api, Probe
+from gpucensus.model.titles import API_TITLES
 
 from ..case import DRIVERS, OWN_APIS, Case, apis_of, lines, views_of
 from ..rules import Claim, error, maybe, note, rule, warning

@@ -43,6 +43,10 @@ def without(case: Case, library: Library) -> dict[str, str | None]:
     return {"LD_LIBRARY_PATH": ":".join([others[0], *entries])} if others else {}
 
 
+def wsl_first(case: Case) -> dict[str, str | None]:
+    return {"LD_LIBRARY_PATH": ":".join([WSL_FOLDER, *_search_path(case)])}
+
+
 def _search_path(case: Case) -> list[str]:
     return [entry for entry in (case.environment.get("LD_LIBRARY_PATH") or "").split(":") if entry]
 
@@ -128,7 +132,7 @@ def wsl_shadowed(case: Case) -> Iterator[Claim]:
             "A Linux driver's libcuda hides the one that WSL provides.",
             case.cards("nvidia"),
             fix=[
-                *exports({"LD_LIBRARY_PATH": ":".join([WSL_FOLDER, *_search_path(case)])}),
+                *exports(wsl_first(case)),
                 remove or "# To mend it for good, remove NVIDIA's Linux driver packages. Keep the toolkit.",
             ],
             blocks=["cuda"],

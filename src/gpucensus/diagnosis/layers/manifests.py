@@ -1,4 +1,4 @@
-"""The manifests through which OpenCL's and Vulkan's loaders find drivers."""
+"""The manifests through which OpenCL's loader finds drivers."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ SYSTEM_FOLDER = "/etc/OpenCL/vendors"
 #: Each vendor's OpenCL driver for GPUs, and what marks a manifest or a library as that.
 OPENCL_DRIVERS = {"nvidia": "libnvidia-opencl.so.1", "amd": "libamdocl64.so", "intel": "libigdrcl.so"}
 _MARKS = {"nvidia": r"nvidia", "amd": r"amdocl|amdgpu|rocm", "intel": r"igdrcl|intel(?:[-_](?:legacy|neo)\w*)?\.icd"}
-RUSTICL_DRIVERS = {"amd": "radeonsi", "intel": "iris"}
 
 
 def icds(case: Case) -> list[Manifest]:
@@ -92,10 +91,7 @@ def _stem(library: str | None) -> str:
     links to the system's folder is fine, and so is a variable that picks some platforms on purpose.""",
 )
 def wrong_folder(case: Case) -> Iterator[Claim]:
-    loaders = [each.path for each in case.libraries("libOpenCL.so.1", "libOpenCL.so") if each.loaded is not False]
-    foreign = first(*(path for path in loaders if path and not re.match(r"/(?:usr/)?lib|/usr/local/cuda|/opt/rocm", path)))
-    variables = [name for name in ("OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH") if case.environment.get(name)]
-    elsewhere = [name for name in variables if case.environment[name] != SYSTEM_FOLDER + "/"]
+    foreign, elsewhere = _foreign_loader(case), _redirections(case)
     prefixes = [f for f in case.system.listed_folders if f.endswith(SYSTEM_FOLDER) and f != SYSTEM_FOLDER]
     empty = failures(case, "opencl", -1001) or [
         answer(probe) for probe in case.probes("opencl") if probe.status == "ok" and probe.complete and not probe.platforms
@@ -108,8 +104,8 @@ def wrong_folder(case: Case) -> Iterator[Claim]:
     if trial:
         settled = found["confirmed"] and (empty or not elsewhere)
     else:
-        elsewhere = [name for name in elsewhere if case.environment[name] != SYSTEM_FOLDER or foreign]
-        settled = empty and (foreign or elsewhere or prefixes) and (system or case.works("opencl"))
+        unread = (foreign or elsewhere or prefixes) and not _redirected_to_drivers(case)
+        settled = empty and unread and (system or case.works("opencl"))
     if settled:
         yield warning(
             f"This environment's OpenCL loader does not look in {SYSTEM_FOLDER}.",
@@ -119,6 +115,26 @@ def wrong_folder(case: Case) -> Iterator[Claim]:
         )
     elif empty and not trial and not case.system.listed_folders:
         yield maybe(f"grep -r . {SYSTEM_FOLDER}; clinfo -l", blocks=["opencl"])
+
+
+def may_look_elsewhere(case: Case) -> bool:
+    system = any(posixpath.dirname(each.path) == SYSTEM_FOLDER for each in case.system.manifests)
+    return system and bool(_foreign_loader(case) or _redirections(case)) and not _redirected_to_drivers(case)
+
+
+def _foreign_loader(case: Case) -> str | None:
+    paths = (each.path for each in case.libraries("libOpenCL.so.1", "libOpenCL.so") if each.loaded is not False)
+    return first(*(path for path in paths if path and not re.match(r"/(?:usr/)?lib|/usr/local/cuda|/opt/rocm", path)))
+
+
+def _redirections(case: Case) -> list[str]:
+    values = {name: case.environment.get(name) for name in ("OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH")}
+    return [name for name, value in values.items() if value and value.rstrip("/") != SYSTEM_FOLDER]
+
+
+def _redirected_to_drivers(case: Case) -> bool:
+    """Somebody chose those, and their faults are their own."""
+    return any(each.active and each.library and posixpath.dirname(each.path) != SYSTEM_FOLDER for each in icds(case))
 
 
 @rule(
@@ -174,7 +190,7 @@ def duplicate(case: Case) -> Iterator[Claim]:
     for manifest in icds(case):
         if manifest.library and manifest.found is not False and not manifest.foreign:
             groups.setdefault(manifest.real or posixpath.basename(manifest.library), []).append(manifest)
-    repeats = [line for line in _listed_twice(case)]
+    repeats = list(_listed_twice(case))
     twins = {library: group for library, group in groups.items() if len(group) > 1}
     for library, group in twins.items():
         yield warning(
@@ -204,15 +220,16 @@ def _listed_twice(case: Case) -> Iterator[str]:
 def icd_missing(case: Case) -> Iterator[Claim]:
     for vendor, library in unregistered(case).items():
         cards = case.cards(vendor)
-        path = f"{SYSTEM_FOLDER}/{'amdocl64' if vendor == 'amd' else vendor}.icd"
+        chosen = [posixpath.dirname(each.path) for each in icds(case) if each.active and each.path.startswith("/")]
+        folder = chosen[0] if chosen else SYSTEM_FOLDER
+        path = f"{folder}/{'amdocl64' if vendor == 'amd' else vendor}.icd"
         evidence = [f"{library} is installed" if case.libraries(OPENCL_DRIVERS[vendor]) else None]
-        evidence += [f"no file in {SYSTEM_FOLDER} names {library}", *map(answer, case.probes("opencl"))]
-        root = case.system.account and case.system.account.uid == 0
-        fix = f"sudo mkdir -p {SYSTEM_FOLDER} && echo {quote(library)} | sudo tee {path}"
+        evidence += [f"no file in {folder} names {library}", *map(answer, case.probes("opencl"))]
+        fix = f"sudo mkdir -p {quote(folder)} && echo {quote(library)} | sudo tee {quote(path)}"
         yield (warning if case.installed("opencl") or not case.probes("opencl") else note)(
             f"OpenCL does not see the {VENDOR_TITLES[vendor]} GPU, because no .icd file names its driver.",
             cards,
-            fix=[fix.replace("sudo ", "") if root else fix],
+            fix=[fix],
             blocks=["opencl"],
             symptom=True,
             **tested(case, case.experiment("supplied", library), "with that file supplied", evidence),
@@ -232,106 +249,3 @@ def unregistered(case: Case) -> dict[str, str]:
         if (files or implied) and case.may_have(vendor) and _unserved(case, vendor):
             found[vendor] = name if vendor == "nvidia" else files[0].path or name
     return found
-
-
-@rule(
-    "rusticl-not-enabled",
-    """Mesa's OpenCL driver, rusticl, lists no device until RUSTICL_ENABLE names the GPU's Mesa driver. It is a note where
-    another platform serves the GPU, or where there is no GPU for it.""",
-)
-def rusticl_disabled(case: Case) -> Iterator[Claim]:
-    if not (wanted := rusticl_wanted(case)):
-        return
-    cards = [gpu for gpu in case.gpus if gpu.vendor in RUSTICL_DRIVERS and not case.beside_another(gpu)]
-    cards = [gpu for gpu in cards if not case.listed(gpu, "opencl")]
-    unknown = not case.gpus and case.may_have("amd")
-    evidence = ["the platform rusticl has no device", setting(case, "RUSTICL_ENABLE")]
-    yield (warning if cards or unknown else note)(
-        "Mesa's rusticl lists no device, because RUSTICL_ENABLE does not name a driver for one.",
-        cards,
-        fix=[*exports({"RUSTICL_ENABLE": wanted}), "# A service needs it in its own environment." if cards else None],
-        blocks=["opencl"] if cards or unknown else [],
-        symptom=True,
-        **tested(case, case.experiment("set", "RUSTICL_ENABLE"), f"with RUSTICL_ENABLE={wanted}", evidence, any_device=True),
-    )
-
-
-def rusticl_wanted(case: Case) -> str | None:
-    """What RUSTICL_ENABLE should be, if that is why the platform is empty."""
-    empty = [
-        all(device.platform != position for device in probe.devices)
-        for probe in case.probes("opencl")
-        for position, platform in enumerate(probe.platforms)
-        if (platform.name or "").lower() == "rusticl"
-    ]
-    drivers = [driver for vendor, driver in RUSTICL_DRIVERS.items() if case.cards(vendor)]
-    drivers = drivers or (["radeonsi", "iris"] if not case.gpus and case.may_have("amd") else ["llvmpipe"])
-    enabled = {item.partition(":")[0] for item in (case.environment.get("RUSTICL_ENABLE") or "").split(",")}
-    return ",".join(drivers) if any(empty) and not enabled.intersection(drivers) else None
-
-
-@rule(
-    "intel-compute-runtime-missing",
-    """The kernel drives the Intel GPU, but no OpenCL or Level Zero driver claims it. Intel's platform for CPUs is another
-    product, and Gen8 to Gen11 need the legacy packages. An integrated GPU that only drives the display needs no
-    runtime, and is a note.""",
-)
-def intel_runtime_missing(case: Case) -> Iterator[Claim]:
-    cards = [gpu for gpu in case.cards("intel") if gpu.driver in (None, "i915", "xe") and not case.unbound(gpu)]
-    cards = [gpu for gpu in cards if not case.listed(gpu, "opencl", "level-zero") and gpu.access in (None, "granted")]
-    asked = [p for p in case.probes("opencl", "level-zero") if p.status != "absent" and (p.complete or p.error)]
-    present = [each.path for each in icds(case) if vendor_of(each) == "intel"]
-    present += [each.path for each in case.libraries("libigdrcl.so", "libze_intel_gpu.so.1") if each.path]
-    present += [name for name in case.system.packages if re.match(r"intel-(?:opencl|compute-runtime)", name)]
-    for gpu in cards if asked else ():
-        legacy = gpu.arch is None and gpu.memory_shared  # the tables have architectures from Gen12 on
-        if present and (not legacy or any("legacy" in name for name in present)):
-            continue
-        packages = {"debian": "intel-opencl-icd", "redhat": "intel-compute-runtime", "arch": "intel-compute-runtime"}
-        what = "Intel's compute runtime" + " (for Gen8 to Gen11, its legacy1 packages)" * bool(legacy)
-        yield (note if case.beside_another(gpu) else warning if gpu.memory_shared else error)(
-            "Intel's compute runtime is not installed for this GPU.",
-            [gpu],
-            evidence=[f"{title(gpu)} is driven by {gpu.driver}" if gpu.driver else None, *map(answer, asked)],
-            fix=[install(case, what, **({} if legacy and present else packages))],
-            blocks=["opencl"] + ["level-zero"] * any(probe.api == "level-zero" for probe in asked),
-            symptom=True,
-        )
-
-
-@rule(
-    "vulkan-icd-missing-in-container",
-    """CUDA works in the container, but Vulkan has only llvmpipe or no driver: the container lacks the graphics capability,
-    NVIDIA's manifest, or the libraries that its driver needs. A container with no Vulkan loader is for computing, and
-    llvmpipe beside a real GPU is normal.""",
-)
-def vulkan_missing(case: Case) -> Iterator[Claim]:
-    cards, capabilities = case.cards("nvidia"), case.environment.get("NVIDIA_DRIVER_CAPABILITIES")
-    asked = [probe for probe in case.probes("vulkan") if probe.status in ("ok", "failed")]
-    if not asked or not cards or any(case.listed(gpu, "vulkan") for gpu in cards) or not case.works("nvml", "cuda"):
-        return
-    manifests = [each for each in case.system.manifests if each.api == "vulkan" and "nvidia" in each.path]
-    refusals = [message for message in case.said("library-not-loaded") if message.module == "vulkan"]
-    if case.container or capabilities:
-        graphics = {"all", "graphics"}.intersection((capabilities or "").split(","))
-        looked = any("vulkan" in folder for folder in case.system.listed_folders)
-        yield warning(
-            "Vulkan does not see the NVIDIA GPU in this container.",
-            cards,
-            evidence=[
-                *map(answer, asked),
-                setting(case, "NVIDIA_DRIVER_CAPABILITIES"),
-                "there is no nvidia_icd.json" * (looked and not manifests),
-                *(f"{each.path} names {each.library}, which is missing" for each in manifests if each.found is False),
-                *lines(refusals),
-            ],
-            fix=[
-                None if graphics else "# Start the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics",
-                install(case, "libEGL", debian="libegl1", redhat="libglvnd-egl"),
-                install(case, "libXext", debian="libxext6", redhat="libXext"),
-            ],
-            blocks=["vulkan"],
-            symptom=True,
-        )
-    elif case.container is None:
-        yield maybe("ls /.dockerenv /etc/vulkan/icd.d /usr/share/vulkan/icd.d", blocks=["vulkan"])

@@ -188,7 +188,7 @@ def affinity_mask(case: Case) -> Iterator[Claim]:
     An override within one family, such as 10.3.0 on gfx1031, is the accepted workaround, and a note.""",
 )
 def override_wrong(case: Case) -> Iterator[Claim]:
-    names = [name for name, value in case.environment.items() if name.startswith(OVERRIDE) and value is not None]
+    names = overrides(case)
     if not names or not case.may_have("amd"):
         return
     settings, fix = [setting(case, name) for name in names], [f"unset {' '.join(names)}"]
@@ -216,6 +216,10 @@ def override_wrong(case: Case) -> Iterator[Claim]:
         yield error(summary, [gpu], fix=fix, blocks=["hip", "hsa", "opencl"], **found)
     if crashes and not any(true for _, true, _ in pairs):
         yield maybe("grep gfx_target_version /sys/class/kfd/kfd/topology/nodes/*/properties", blocks=["hip"])
+
+
+def overrides(case: Case) -> list[str]:
+    return [name for name, value in case.environment.items() if name.startswith(OVERRIDE) and value is not None]
 
 
 def _true_arch(gpu: Device) -> str | None:

@@ -1,0 +1,116 @@
+"""Drivers of OpenCL and Vulkan that are switched off, or not there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from ..case import Case, lines
+from ..rules import Claim, error, maybe, note, rule, warning
+from ..wording import answer, exports, install, setting, tested, title
+from .manifests import icds, vendor_of
+
+RUSTICL_DRIVERS = {"amd": "radeonsi", "intel": "iris"}
+
+
+@rule(
+    "rusticl-not-enabled",
+    """Mesa's OpenCL driver, rusticl, lists no device until RUSTICL_ENABLE names the GPU's Mesa driver. It is a note where
+    another platform serves the GPU, or where there is no GPU for it.""",
+)
+def rusticl_disabled(case: Case) -> Iterator[Claim]:
+    if not (wanted := rusticl_wanted(case)):
+        return
+    cards = [gpu for gpu in case.gpus if gpu.vendor in RUSTICL_DRIVERS and not case.beside_another(gpu)]
+    cards = [gpu for gpu in cards if not case.listed(gpu, "opencl")]
+    unknown = not case.gpus and case.may_have("amd")
+    evidence = ["the platform rusticl has no device", setting(case, "RUSTICL_ENABLE")]
+    yield (warning if cards or unknown else note)(
+        "Mesa's rusticl lists no device, because RUSTICL_ENABLE does not name a driver for one.",
+        cards,
+        fix=[*exports({"RUSTICL_ENABLE": wanted}), "# A service needs it in its own environment." if cards else None],
+        blocks=["opencl"] if cards or unknown else [],
+        symptom=True,
+        **tested(case, case.experiment("set", "RUSTICL_ENABLE"), f"with RUSTICL_ENABLE={wanted}", evidence, any_device=True),
+    )
+
+
+def rusticl_wanted(case: Case) -> str | None:
+    """What RUSTICL_ENABLE should be, if that is why the platform is empty."""
+    empty = [
+        all(device.platform != position for device in probe.devices)
+        for probe in case.probes("opencl")
+        for position, platform in enumerate(probe.platforms)
+        if (platform.name or "").lower() == "rusticl"
+    ]
+    drivers = [driver for vendor, driver in RUSTICL_DRIVERS.items() if case.cards(vendor)]
+    drivers = drivers or (["radeonsi", "iris"] if not case.gpus and case.may_have("amd") else ["llvmpipe"])
+    enabled = {item.partition(":")[0] for item in (case.environment.get("RUSTICL_ENABLE") or "").split(",")}
+    return ",".join(drivers) if any(empty) and not enabled.intersection(drivers) else None
+
+
+@rule(
+    "intel-compute-runtime-missing",
+    """The kernel drives the Intel GPU, but no OpenCL or Level Zero driver claims it. Intel's platform for CPUs is another
+    product, and Gen8 to Gen11 need the legacy packages. An integrated GPU that only drives the display needs no
+    runtime, and is a note.""",
+)
+def intel_runtime_missing(case: Case) -> Iterator[Claim]:
+    cards = [gpu for gpu in case.cards("intel") if gpu.driver in (None, "i915", "xe") and not case.unbound(gpu)]
+    cards = [gpu for gpu in cards if not case.listed(gpu, "opencl", "level-zero") and gpu.access in (None, "granted")]
+    asked = [p for p in case.probes("opencl", "level-zero") if p.status != "absent" and (p.complete or p.error)]
+    present = [each.path for each in icds(case) if vendor_of(each) == "intel"]
+    present += [each.path for each in case.libraries("libigdrcl.so", "libze_intel_gpu.so.1") if each.path]
+    present += [name for name in case.system.packages if re.match(r"intel-(?:opencl|compute-runtime)", name)]
+    for gpu in cards if asked else ():
+        legacy = gpu.arch is None and gpu.memory_shared  # the tables have architectures from Gen12 on
+        if present and (not legacy or any("legacy" in name for name in present)):
+            continue
+        packages = {"debian": "intel-opencl-icd", "redhat": "intel-compute-runtime", "arch": "intel-compute-runtime"}
+        what = "Intel's compute runtime" + " (for Gen8 to Gen11, its legacy1 packages)" * bool(legacy)
+        yield (note if case.beside_another(gpu) else warning if gpu.memory_shared else error)(
+            "Intel's compute runtime is not installed for this GPU.",
+            [gpu],
+            evidence=[f"{title(gpu)} is driven by {gpu.driver}" if gpu.driver else None, *map(answer, asked)],
+            fix=[install(case, what, **({} if legacy and present else packages))],
+            blocks=["opencl"] + ["level-zero"] * any(probe.api == "level-zero" for probe in asked),
+            symptom=True,
+        )
+
+
+@rule(
+    "vulkan-icd-missing-in-container",
+    """CUDA works in the container, but Vulkan has only llvmpipe or no driver: the container lacks the graphics capability,
+    NVIDIA's manifest, or the libraries that its driver needs. A container with no Vulkan loader is for computing, and
+    llvmpipe beside a real GPU is normal.""",
+)
+def vulkan_missing(case: Case) -> Iterator[Claim]:
+    cards, capabilities = case.cards("nvidia"), case.environment.get("NVIDIA_DRIVER_CAPABILITIES")
+    asked = [probe for probe in case.probes("vulkan") if probe.status in ("ok", "failed")]
+    if not asked or not cards or any(case.listed(gpu, "vulkan") for gpu in cards) or not case.works("nvml", "cuda"):
+        return
+    manifests = [each for each in case.system.manifests if each.api == "vulkan" and "nvidia" in each.path]
+    refusals = [message for message in case.said("library-not-loaded") if message.module == "vulkan"]
+    if case.container or capabilities:
+        graphics = {"all", "graphics"}.intersection((capabilities or "").split(","))
+        looked = any("vulkan" in folder for folder in case.system.listed_folders)
+        yield warning(
+            "Vulkan does not see the NVIDIA GPU in this container.",
+            cards,
+            evidence=[
+                *map(answer, asked),
+                setting(case, "NVIDIA_DRIVER_CAPABILITIES"),
+                "there is no nvidia_icd.json" * (looked and not manifests),
+                *(f"{each.path} names {each.library}, which is missing" for each in manifests if each.found is False),
+                *lines(refusals),
+            ],
+            fix=[
+                None if graphics else "# Start the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics",
+                install(case, "libEGL", debian="libegl1", redhat="libglvnd-egl"),
+                install(case, "libXext", debian="libxext6", redhat="libXext"),
+            ],
+            blocks=["vulkan"],
+            symptom=True,
+        )
+    elif case.container is None:
+        yield maybe("ls /.dockerenv /etc/vulkan/icd.d /usr/share/vulkan/icd.d", blocks=["vulkan"])

@@ -1,0 +1,90 @@
+"""What else to look at: which devices to compute on, and which changes of the environment to try."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+
+from gpucensus.model.devices import Device, View
+from gpucensus.model.experiments import Experiment
+from gpucensus.model.probes import Api
+from gpucensus.model.snapshot import Snapshot
+from gpucensus.selection.masks import inventory_of
+from gpucensus.selection.parsers import parse_cuda_order
+from gpucensus.selection.runtimes import MAIN_APIS
+
+from .case import Case
+from .layers import libraries, manifests, masks, opencl
+
+
+def proofs_wanted(snapshot: Snapshot, *, active: bool) -> list[tuple[int, int]]:
+    """One way to each GPU that may be used, as positions in `probes` and in that probe's `devices`."""
+    wanted = []
+    for card in inventory_of(snapshot).gpus:
+        for unit in (card, *card.partitions):
+            if unit.access not in ("masked", "denied") and (active or not in_use(snapshot, card)):
+                wanted += [(view.probe, view.position) for view in _ways(unit)[:1] if view.position is not None]
+    return wanted
+
+
+def in_use(snapshot: Snapshot, card: Device) -> bool:
+    """Whether a context of ours could disturb a job, or lock one out."""
+    views = [view for unit in (card, *card.partitions) for view in unit.views if view.position is not None]
+    states = [card.health, *(snapshot.probes[view.probe].devices[view.position or 0].health for view in views)]
+    return any(state.processes or state.compute_mode in ("exclusive", "prohibited") for state in states if state)
+
+
+def _ways(unit: Device) -> list[View]:
+    """The main API lists only what the masks leave. The others may ignore them, so they need access to be certain."""
+    apis: list[Api | None] = [MAIN_APIS.get(unit.vendor or "")]
+    if unit.access == "granted":
+        apis += ["opencl", "vulkan"]
+    return [view for api in apis for view in unit.views if view.api == api and view.subindex is None]
+
+
+def experiments_wanted(snapshot: Snapshot) -> list[Experiment]:
+    """A machine with nothing suspicious gets none."""
+    case = Case(snapshot, inventory_of(snapshot))
+    wanted = [*_on_libcuda(case), *_on_masks(case), *_on_opencl(case)]
+    return [each for each in wanted if case.installed(each.api)]
+
+
+def _on_libcuda(case: Case) -> Iterator[Experiment]:
+    library = libraries.libcuda(case)
+    if not library or not library.path or not case.failures("cuda"):
+        return
+    folder = posixpath.dirname(library.path)
+    if case.failures("cuda", 34, 803, 804) and (variables := libraries.without(case, library)):
+        yield Experiment("cuda", "off-path", folder, variables)
+    elif case.wsl and not libraries.lies_in(library, "wsl"):
+        yield Experiment("cuda", "off-path", folder, libraries.wsl_first(case))
+
+
+def _on_masks(case: Case) -> Iterator[Experiment]:
+    """These only list devices: what a mask hides is never computed on."""
+    environment = case.environment
+    if (order := environment.get("CUDA_DEVICE_ORDER")) is not None and not parse_cuda_order(order):
+        yield Experiment("cuda", "set", "CUDA_DEVICE_ORDER", {"CUDA_DEVICE_ORDER": masks.mended_order(order)})
+    for vendor, name, reading, _ in masks.readings(case):
+        if reading.flaws and case.cards(vendor):
+            yield Experiment(MAIN_APIS[vendor], "unset", name, {name: None})
+    if environment.get("ZE_AFFINITY_MASK") and case.disappoints("level-zero"):
+        yield Experiment("level-zero", "unset", "ZE_AFFINITY_MASK", {"ZE_AFFINITY_MASK": None})
+    overrides = masks.overrides(case)
+    failed = case.disappoints("hip") or any(proof.status != "ok" for p in case.probes("hip") for proof in p.proofs)
+    if overrides and failed:
+        yield Experiment("hip", "unset", masks.OVERRIDE, dict.fromkeys(overrides))
+
+
+def _on_opencl(case: Case) -> Iterator[Experiment]:
+    if any(probe.status in ("crashed", "timeout") for probe in case.probes("opencl")):
+        for manifest in manifests.icds(case):
+            if manifest.library and manifest.found is not False:
+                yield Experiment("opencl", "alone", manifest.path, driver=manifest.library)
+        return
+    for library in manifests.unregistered(case).values():
+        yield Experiment("opencl", "supplied", library, driver=library)
+    if drivers := opencl.rusticl_wanted(case):
+        yield Experiment("opencl", "set", "RUSTICL_ENABLE", {"RUSTICL_ENABLE": drivers})
+    if manifests.may_look_elsewhere(case):
+        yield Experiment("opencl", "set", "OCL_ICD_VENDORS", {"OCL_ICD_VENDORS": manifests.SYSTEM_FOLDER + "/"})

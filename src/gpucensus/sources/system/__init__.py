@@ -1,0 +1,60 @@
+"""The software around the GPUs, as far as diagnosis needs it. Nothing here loads a vendor's library."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from msgspec.structs import replace
+
+from gpucensus.model.snapshot import Snapshot
+from gpucensus.model.system import System
+
+from ..messages import read_messages
+from ..roots import Root, ThisMachine
+from . import libraries, log, manifests, modules, setting
+
+
+def add_system(seen: Snapshot, timeout: float) -> Snapshot:
+    """`seen` is this machine. Its probes tell which libraries were really loaded, and what those printed."""
+    noise = read_messages("\n".join(probe.noise for probe in seen.probes if probe.noise)).messages
+    if sys.platform != "linux":
+        return replace(seen, messages=noise)
+    root, loader = ThisMachine(), libraries.Loader(timeout)
+    found, folders = manifests.read_live(root, seen.environment, loader)
+    kernel_log = log.read_live()
+    system = replace(
+        _from_files(root, seen),
+        wsl=os.path.exists("/dev/dxg") or "microsoft" in (seen.host.kernel or "").lower(),
+        account=setting.read_account(seen),
+        module_files=modules.read_live_files(root, seen, timeout),
+        kernel_headers=None if seen.host.container else os.path.isdir(f"/lib/modules/{seen.host.kernel}/build"),
+        libraries=libraries.read_libraries(loader, seen.probes) + libraries.unmet_needs(found, seen.probes, timeout),
+        manifests=found,
+        listed_folders=folders,
+        services=setting.read_services(root, seen),
+        display=setting.read_display(seen),
+        withheld=("the kernel log",) if kernel_log is None else (),
+    )
+    return replace(seen, system=system, messages=log.about_gpus(kernel_log or "", seen) + noise)
+
+
+def add_saved_system(root: Root, seen: Snapshot) -> Snapshot:
+    found, folders = manifests.read_saved(root)
+    system = replace(
+        _from_files(root, seen), module_files=modules.read_files(root, seen), manifests=found, listed_folders=folders
+    )
+    return replace(seen, system=system, messages=log.about_gpus(log.read_saved(root), seen))
+
+
+def _from_files(root: Root, seen: Snapshot) -> System:
+    return System(
+        distribution=setting.read_distribution(root),
+        secure_boot=modules.read_secure_boot(root),
+        signatures_enforced=modules.read_enforcement(root),
+        modprobe_rules=modules.read_rules(root),
+        suspends=root.number("/sys/power/suspend_stats/success"),
+        majors=setting.read_majors(root),
+        unresponsive=setting.read_unresponsive(root, seen),
+        x_adapters=setting.read_x_adapters(root),
+    )
