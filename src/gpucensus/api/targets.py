@@ -130,9 +130,9 @@ def _fit_machine(
 
 
 def _look(apis: Iterable[Api], timeout: float) -> Snapshot:
-    from .census import snapshot
+    from .census import look
 
-    return snapshot(apis=apis, timeout=timeout)
+    return look(apis=apis, timeout=timeout)
 
 
 def _gpus(snapshot: Snapshot, vendor: str | None) -> list[Device]:

@@ -49,6 +49,11 @@ def experiments_wanted(snapshot: Snapshot) -> list[Experiment]:
     return [each for each in wanted if case.installed(each.api)]
 
 
+def computes(experiment: Experiment) -> bool:
+    """Under a wrong override the GPU is listed all along, so only a computation shows a change. The masks stay."""
+    return experiment.subject == masks.OVERRIDE
+
+
 def _on_libcuda(case: Case) -> Iterator[Experiment]:
     library = libraries.libcuda(case)
     if not library or not library.path or not case.failures("cuda"):

@@ -50,12 +50,18 @@ def _withheld(case: Case, gpu: Device, api: Api | None = None) -> str | None:
     vendor = gpu.vendor or ""
     if gpu.access == "masked" and api not in _IGNORE_MASKS:
         return setting(case, gpu.sources["access"])
-    some = any(case.listed(other, *apis_of(vendor)) for other in case.cards(vendor)[:64]) or case.works(*OWN_APIS[vendor])
+    some = any(case.listed(other, *apis_of(vendor)) for other in case.cards(vendor)[:64]) or case.works(
+        *OWN_APIS[vendor]
+    )
     if not case.listed(gpu, *OWN_APIS[vendor]):
         if case.in_job and (some or not case.job_has_gpus):
             return "the scheduler gave this job other GPUs, or none"
         if gpu.access == "denied" and any(code in gpu.sources.get("access", "") for code in ("EPERM", "ENOENT")):
-            return f"this process was not given it: {gpu.sources['access']}" if some or "EPERM" in gpu.sources["access"] else None
+            return (
+                f"this process was not given it: {gpu.sources['access']}"
+                if some or "EPERM" in gpu.sources["access"]
+                else None
+            )
         if some and gpu.access != "granted" and (case.container or case.environment.get("NVIDIA_VISIBLE_DEVICES")):
             return "the container was given other GPUs"
     if api and api not in _IGNORE_MASKS and (gpu.access is None or api == "opencl"):
@@ -83,8 +89,8 @@ def hidden_on_purpose(case: Case) -> Iterator[Claim]:
 
 @rule(
     "fglrx-needs-x",
-    """AMD's old fglrx driver offers OpenCL only the cards that the X server drives, on the screens that DISPLAY or COMPUTE
-    names. Without evidence about X it is only a candidate. It has no bearing on amdgpu.""",
+    """AMD's old fglrx driver offers OpenCL only the cards that the X server drives, on the screens that DISPLAY or
+    COMPUTE names. Without evidence about X it is only a candidate. It has no bearing on amdgpu.""",
 )
 def fglrx_needs_x(case: Case) -> Iterator[Claim]:
     module, system = case.snapshot.modules.get("fglrx"), case.system
@@ -110,9 +116,9 @@ def fglrx_needs_x(case: Case) -> Iterator[Claim]:
 
 @rule(
     "gpu-missing-from-api",
-    """The machine has a GPU that an API for its vendor does not list, and no other rule knows why. The CPU, which OpenCL
-    and HSA list too, does not count. A card that a mask or a scheduler hides is not missing, and neither is one whose
-    API nobody installed.""",
+    """The machine has a GPU that an API for its vendor does not list, and no other rule knows why. The CPU, which
+    OpenCL and HSA list too, does not count. A card that a mask or a scheduler hides is not missing, and neither is one
+    whose API nobody installed.""",
     vague=True,
 )
 def missing_from_api(case: Case) -> Iterator[Claim]:
@@ -153,7 +159,12 @@ def _missed(case: Case, vendor: str, api: Api, cards: list[Device]) -> Iterator[
         yield (note if case.beside_another(gpu) else error if main and not computes else warning)(
             f"{API_TITLES[api]} does not list {which}.",
             [gpu],
-            evidence=[f"{title(gpu)} is {'on the bus' if gpu.pci else 'there'}", *map(answer, _asked(case, api)), *reports, stuck],
+            evidence=[
+                f"{title(gpu)} is {'on the bus' if gpu.pci else 'there'}",
+                *map(answer, _asked(case, api)),
+                *reports,
+                stuck,
+            ],
             fix=[
                 f"sudo dmesg | grep -F {quote(gpu.pci[5:-2])}  # may say why" if gpu.pci and len(cards) < 3 else None,
                 f"# Check that the installed {API_TITLES[api]} supports {gpu.arch or 'this GPU'}.",
@@ -190,8 +201,8 @@ def cannot_compute(case: Case) -> Iterator[Claim]:
 
 @rule(
     "api-not-installed",
-    """A card has its kernel driver, but the library of its vendor's main API is not installed. Always a note: nobody may
-    want to compute on it.""",
+    """A card has its kernel driver, but the library of its vendor's main API is not installed. Always a note: nobody
+    may want to compute on it.""",
 )
 def not_installed(case: Case) -> Iterator[Claim]:
     software = {"nvidia": "the driver's libcuda", "amd": "ROCm's HIP runtime", "intel": "the Level Zero loader"}
@@ -204,8 +215,9 @@ def not_installed(case: Case) -> Iterator[Claim]:
 
 @rule(
     "amd-product-name-empty",
-    """ROCm SMI gives a blank name for the card, so Slurm's AutoDetect finds no type for it. ROCm 4.1 to 4.3 take the name
-    from the kernel's product_name file even when that is empty. The empty file itself is normal on consumer cards.""",
+    """ROCm SMI gives a blank name for the card, so Slurm's AutoDetect finds no type for it. ROCm 4.1 to 4.3 take the
+    name from the kernel's product_name file even when that is empty. The empty file itself is normal on consumer
+    cards.""",
 )
 def blank_name(case: Case) -> Iterator[Claim]:
     for number, probe in enumerate(case.snapshot.probes):
@@ -226,15 +238,17 @@ def blank_name(case: Case) -> Iterator[Claim]:
 
 @rule(
     "amdgpu-ids-missing",
-    """A copy of libdrm does not find its amdgpu.ids, so cards get a generic name or none. It is a warning where that has
-    happened, and otherwise a note: the message often stands beside a failure that has another cause.""",
+    """A copy of libdrm does not find its amdgpu.ids, so cards get a generic name or none. It is a warning where that
+    has happened, and otherwise a note: the message often stands beside a failure that has another cause.""",
 )
 def ids_missing(case: Case) -> Iterator[Claim]:
     for message in case.said("ids-file-missing"):
         seen = [d for p in case.probes("hip", "hsa", "opencl", "vulkan") for d in p.devices if d.kind != "cpu"]
         vague = [d for d in seen if d.name is not None and d.name.strip() in ("", "AMD Radeon Graphics", "AMD Unknown")]
         path = message.path or "/usr/share/libdrm/amdgpu.ids"
-        link = f"sudo mkdir -p {quote(posixpath.dirname(path))} && sudo ln -s /usr/share/libdrm/amdgpu.ids {quote(path)}"
+        link = (
+            f"sudo mkdir -p {quote(posixpath.dirname(path))} && sudo ln -s /usr/share/libdrm/amdgpu.ids {quote(path)}"
+        )
         yield (warning if vague or not (seen or case.said("program-computed")) else note)(
             "libdrm cannot find amdgpu.ids, so AMD GPUs get a generic name.",
             evidence=[message.line, *(f"a GPU is called {device.name!r}" for device in vague)],

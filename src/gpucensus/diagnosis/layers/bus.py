@@ -59,7 +59,9 @@ def fallen_off(case: Case) -> Iterator[Claim]:
     evidence += lines(reports + lost) + failures(case, "nvml", 15)
     if dead and not reports and not lost and all(_switched_off(case, gpu) for gpu in dead):
         summary = "The laptop's GPU is switched off to save power."
-        yield note(summary, dead, evidence=evidence, fix=["# To use it, choose a hybrid or discrete mode."], blocks=APIS)
+        yield note(
+            summary, dead, evidence=evidence, fix=["# To use it, choose a hybrid or discrete mode."], blocks=APIS
+        )
     elif dead or reports or case.failures("nvml", 15):
         yield error(
             "The GPU has fallen off the PCI bus.",

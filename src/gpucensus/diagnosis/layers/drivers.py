@@ -28,9 +28,9 @@ def _cards_named(case: Case, message: Message, vendor: str) -> list[Device]:
 
 @rule(
     "gpu-firmware-missing",
-    """The driver asked for a firmware file that is not there, and gave the card up. The card is newer than the
-    firmware package, or the initramfs lacks the file. Optional files, such as those ending in _ta.bin, are often
-    missing on a GPU that works.""",
+    """The driver asked for a firmware file that is not there, and gave the card up. The card is newer than the firmware
+    package, or the initramfs lacks the file. Optional files, such as those ending in _ta.bin, are often missing on a
+    GPU that works.""",
 )
 def firmware_missing(case: Case) -> Iterator[Claim]:
     gave_up = case.said("gpu-init-failed", "probe-failed", "adapter-init-failed")
@@ -62,8 +62,8 @@ def firmware_missing(case: Case) -> Iterator[Claim]:
 
 @rule(
     "nvidia-open-module-required",
-    """Blackwell and later GPUs work only with NVIDIA's open kernel module. The proprietary one loads, and then finds
-    no devices. Turing to Hopper run under either, and Pascal and older need the proprietary one.""",
+    """Blackwell and later GPUs work only with NVIDIA's open kernel module. The proprietary one loads, and then finds no
+    devices. Turing to Hopper run under either, and Pascal and older need the proprietary one.""",
 )
 def open_module_required(case: Case) -> Iterator[Claim]:
     driver, reports = case.snapshot.nvidia, case.said("open-module-required")
@@ -78,7 +78,11 @@ def open_module_required(case: Case) -> Iterator[Claim]:
         yield error(
             "This GPU needs NVIDIA's open kernel module, and the proprietary one is loaded.",
             cards or [message.pci for message in reports if message.pci],
-            evidence=[*lines(reports), *(f"{title(gpu)} is {gpu.arch}" for gpu in cards), *lines(case.said("no-devices"))],
+            evidence=[
+                *lines(reports),
+                *(f"{title(gpu)} is {gpu.arch}" for gpu in cards),
+                *lines(case.said("no-devices")),
+            ],
             fix=on_the_host(
                 case,
                 install(case, "the driver's open flavour, 570 or later", debian=package, arch=package, redhat=package),
@@ -92,8 +96,8 @@ def open_module_required(case: Case) -> Iterator[Claim]:
 
 @rule(
     "intel-force-probe-needed",
-    """The kernel is too old to trust its own driver with this Intel GPU, and leaves it unbound. The xe driver prints
-    a similar notice on healthy machines that i915 drives, and the other way round.""",
+    """The kernel is too old to trust its own driver with this Intel GPU, and leaves it unbound. The xe driver prints a
+    similar notice on healthy machines that i915 drives, and the other way round.""",
 )
 def force_probe_needed(case: Case) -> Iterator[Claim]:
     started = {message.pci for message in case.said("driver-loaded") if message.module in ("i915", "xe")}
@@ -131,7 +135,9 @@ def reserved_for_guests(case: Case) -> Iterator[Claim]:
         return
     wanted = case.disappoints("cuda", "hip") or case.said("program-sees-no-gpu")
     options = [p for p in case.snapshot.kernel_parameters or () if p.startswith(_FOR_GUESTS)]
-    options += [f"{r.path}: options {r.module} {r.argument}" for r in case.system.modprobe_rules if r.module in _FOR_GUESTS]
+    options += [
+        f"{r.path}: options {r.module} {r.argument}" for r in case.system.modprobe_rules if r.module in _FOR_GUESTS
+    ]
     yield (warning if wanted and not case.works("cuda", "nvml", "hip", "hsa") else note)(
         "The GPU is reserved for virtual machines.",
         cards or [message.pci for message in reports if message.pci],
@@ -186,8 +192,8 @@ def nouveau_bound(case: Case) -> Iterator[Claim]:
 @rule(
     "radeon-bound-instead-of-amdgpu",
     """Cards of the first two GCN generations work under either kernel driver, and older kernels choose radeon, under
-    which Vulkan does not work. It is a warning once something misses the card. Switching does not bring ROCm, and
-    cards from before GCN can use only radeon.""",
+    which Vulkan does not work. It is a warning once something misses the card. Switching does not bring ROCm, and cards
+    from before GCN can use only radeon.""",
 )
 def radeon_bound(case: Case) -> Iterator[Claim]:
     reports = case.said("radeon-has-card")

@@ -26,7 +26,7 @@ def libcuda(case: Case) -> Library | None:
 
 def lies_in(library: Library | None, folder: str) -> bool:
     """Whether the file, or what it links to, is under a folder of this name."""
-    return bool(library) and any(folder in (path or "").split("/") for path in (library.path, library.real) if library)
+    return library is not None and any(folder in (path or "").split("/") for path in (library.path, library.real))
 
 
 def without(case: Case, library: Library) -> dict[str, str | None]:
@@ -64,7 +64,10 @@ def _version(library: Library | None) -> str | None:
 def _passed_over(case: Case, library: Library | None, kind: str, evidence: list[str | None]) -> dict[str, Any]:
     """The evidence and the fix for a library that stands in the way of the driver's own."""
     if not library or not library.path:
-        return {"evidence": evidence, "fix": [f"# Take the {kind} folder out of LD_LIBRARY_PATH, RPATH and ld.so.conf."]}
+        return {
+            "evidence": evidence,
+            "fix": [f"# Take the {kind} folder out of LD_LIBRARY_PATH, RPATH and ld.so.conf."],
+        }
     folder = posixpath.dirname(library.path)
     real = f", which is {library.real}" if library.real not in (None, library.path) else ""
     fix = exports(without(case, library))
@@ -92,7 +95,11 @@ def stub(case: Case) -> Iterator[Claim]:
     stubs = [each for each in (chosen, unversioned) if each and lies_in(each, "stubs") and (each.loaded or failing)]
     guess = None if chosen else _on_search_path(case, "stubs")
     vague = failing and all(failure.code in (None, 35, 100, 999) for failure in case.failures("cuda"))
-    if errors or (chosen in stubs and not case.works("cuda")) or (vague and (guess or stubs) and not case.works("cuda")):
+    if (
+        errors
+        or (chosen in stubs and not case.works("cuda"))
+        or (vague and (guess or stubs) and not case.works("cuda"))
+    ):
         culprit = stubs[0] if stubs else guess or chosen
         yield (error if case.may_have("nvidia") or case.wsl else warning)(
             "Programs load the CUDA toolkit's stub library in place of the driver's.",
@@ -119,14 +126,19 @@ def wsl_shadowed(case: Case) -> Iterator[Claim]:
         return
     native = [each for each in case.libraries(LIBCUDA, "libcuda.so") if each.path and not lies_in(each, "wsl")]
     native = [each for each in native if not lies_in(each, "stubs")]
-    packages = [name for name in case.system.packages if name.startswith(("libnvidia-compute", "libcuda1", "nvidia-driver"))]
+    packages = [
+        name for name in case.system.packages if name.startswith(("libnvidia-compute", "libcuda1", "nvidia-driver"))
+    ]
     chosen = libcuda(case)
     failing = bool(case.failures("cuda", 100) or case.said("program-sees-no-gpu"))
     if (chosen in native and not case.works("cuda")) or (
         failing and (native or packages) and case.environment.get("CUDA_VISIBLE_DEVICES") is None
     ):
         folder = posixpath.dirname(native[0].path or "") if native else None
-        evidence = [*(f"{each.name} is at {each.path}" for each in native), *(f"{name} is installed" for name in packages)]
+        evidence = [
+            *(f"{each.name} is at {each.path}" for each in native),
+            *(f"{name} is installed" for name in packages),
+        ]
         remove = f"sudo apt-get purge {' '.join(map(quote, packages))}" if packages else None
         yield error(
             "A Linux driver's libcuda hides the one that WSL provides.",
@@ -136,7 +148,9 @@ def wsl_shadowed(case: Case) -> Iterator[Claim]:
                 remove or "# To mend it for good, remove NVIDIA's Linux driver packages. Keep the toolkit.",
             ],
             blocks=["cuda"],
-            **tested(case, case.experiment("off-path", folder), f"with {WSL_FOLDER} first", evidence + failures(case, "cuda")),
+            **tested(
+                case, case.experiment("off-path", folder), f"with {WSL_FOLDER} first", evidence + failures(case, "cuda")
+            ),
         )
 
 
@@ -227,7 +241,9 @@ def compat_unsupported(case: Case) -> Iterator[Claim]:
     if (library := _compat(case)) or case.works("nvml"):
         found = _passed_over(case, library, "compat", [_versions(case, library), *errors])
         branch = numbers(_version(library))[:1]
-        found["fix"] += [f"# Or upgrade the host's driver{f' to {branch[0]}' if branch else ''}, or use an older image."]
+        found["fix"] += [
+            f"# Or upgrade the host's driver{f' to {branch[0]}' if branch else ''}, or use an older image."
+        ]
         yield error(
             "Programs load a forward-compatibility libcuda, which this class of GPU does not support.",
             case.cards("nvidia"),

@@ -11,8 +11,8 @@ from shlex import quote
 from gpucensus.model.system import Manifest
 
 from ..case import Case, first, lines
-from ..rules import Claim, error, maybe, note, rule, warning
-from ..wording import VENDOR_TITLES, answer, exports, failures, install, listing, setting, tested, title
+from ..rules import Claim, maybe, note, rule, warning
+from ..wording import VENDOR_TITLES, answer, exports, failures, listing, setting, tested
 
 SYSTEM_FOLDER = "/etc/OpenCL/vendors"
 #: Each vendor's OpenCL driver for GPUs, and what marks a manifest or a library as that.
@@ -94,7 +94,9 @@ def wrong_folder(case: Case) -> Iterator[Claim]:
     foreign, elsewhere = _foreign_loader(case), _redirections(case)
     prefixes = [f for f in case.system.listed_folders if f.endswith(SYSTEM_FOLDER) and f != SYSTEM_FOLDER]
     empty = failures(case, "opencl", -1001) or [
-        answer(probe) for probe in case.probes("opencl") if probe.status == "ok" and probe.complete and not probe.platforms
+        answer(probe)
+        for probe in case.probes("opencl")
+        if probe.status == "ok" and probe.complete and not probe.platforms
     ]
     system = [each.path for each in case.system.manifests if posixpath.dirname(each.path) == SYSTEM_FOLDER]
     trial = case.experiment("set", "OCL_ICD_VENDORS")
@@ -163,13 +165,17 @@ def dangling(case: Case) -> Iterator[Claim]:
     for each in case.system.libraries:  # ldd was run on a driver, whose manifest was not shown
         driver = Manifest("opencl", "an .icd file", each.needed_by)
         unseen = each.path is None and not any(manifest.library for manifest in manifests)
-        if unseen and re.search(r"amdocl|igdrcl|nvidia-opencl|OpenCL\.so|libpocl", posixpath.basename(each.needed_by or "")):
+        if unseen and re.search(
+            r"amdocl|igdrcl|nvidia-opencl|OpenCL\.so|libpocl", posixpath.basename(each.needed_by or "")
+        ):
             yield _skipped(case, driver, [f"{each.needed_by} needs {each.name}, which is missing"])
 
 
 def _skipped(case: Case, manifest: Manifest, evidence: list[str]) -> Claim:
     vendor = vendor_of(manifest)
-    unneeded = vendor and (not _unserved(case, vendor) or not case.may_have(vendor) or (case.gpus and not case.cards(vendor)))
+    unneeded = vendor and (
+        not _unserved(case, vendor) or not case.may_have(vendor) or (case.gpus and not case.cards(vendor))
+    )
     harmless = manifest.foreign or unneeded or re.search(r"(?:32|i[36]86)\D*$", _stem(manifest.library))
     return (note if harmless else warning)(
         f"The OpenCL driver of {manifest.path} cannot be loaded, so the loader skips it.",
@@ -182,8 +188,8 @@ def _skipped(case: Case, manifest: Manifest, evidence: list[str]) -> Claim:
 
 @rule(
     "opencl-icd-duplicate",
-    """Several .icd files lead to one driver, so its platform and its GPUs may be listed twice, and a program may use one
-    card as two. Two equal cards are not duplicates, nor is one card under two different platforms.""",
+    """Several .icd files lead to one driver, so its platform and its GPUs may be listed twice, and a program may use
+    one card as two. Two equal cards are not duplicates, nor is one card under two different platforms.""",
 )
 def duplicate(case: Case) -> Iterator[Claim]:
     groups: dict[str, list[Manifest]] = {}

@@ -81,14 +81,16 @@ def readings(case: Case) -> Iterator[tuple[str, str, Reading, int | None]]:
         pool = _counted(case, "nvidia", "nvml", failing)
         instances = [part.uuid for gpu in case.cards("nvidia") for part in gpu.partitions]
         reading = parse_cuda(mask, pool or _MANY, instances or ([] if pool and failing else _MANY))
-        yield "nvidia", "CUDA_VISIBLE_DEVICES", reading, pool and len(pool) or None
+        yield "nvidia", "CUDA_VISIBLE_DEVICES", reading, (pool and len(pool)) or None
     if not (case.cards("amd") or case.failures("hip") or case.failures("hsa")):
         return
     pool = _counted(case, "amd", "rsmi", _failing(case, "hip", "hsa"))
-    agents = [device.uuid for p in case.probes("hsa")[-1:] if p.complete for device in p.devices if device.kind != "cpu"]
+    agents = [
+        device.uuid for p in case.probes("hsa")[-1:] if p.complete for device in p.devices if device.kind != "cpu"
+    ]
     if (mask := environment.get("ROCR_VISIBLE_DEVICES")) is not None:
         reading = parse_rocr(mask, pool or _MANY)
-        yield "amd", "ROCR_VISIBLE_DEVICES", reading, pool and len(pool) or None
+        yield "amd", "ROCR_VISIBLE_DEVICES", reading, (pool and len(pool)) or None
         pool = None if reading.undecided else [(pool or _MANY)[position] for position in reading.visible]
         if pool == []:
             return
@@ -126,10 +128,10 @@ def double_filter(case: Case) -> Iterator[Claim]:
 
 @rule(
     "visible-devices-mask-invalid",
-    """CUDA_VISIBLE_DEVICES, ROCR_VISIBLE_DEVICES or HIP_VISIBLE_DEVICES selects no GPU, or fewer than it names. Runtimes
-    stop reading at the first item that is malformed, out of range or a stale UUID, and CUDA does not start at all
-    when one is repeated. Management tools ignore these masks, so they still show the GPU. An empty mask in a job that
-    asked for no GPU is the scheduler at work.""",
+    """CUDA_VISIBLE_DEVICES, ROCR_VISIBLE_DEVICES or HIP_VISIBLE_DEVICES selects no GPU, or fewer than it names.
+    Runtimes stop reading at the first item that is malformed, out of range or a stale UUID, and CUDA does not start at
+    all when one is repeated. Management tools ignore these masks, so they still show the GPU. An empty mask in a job
+    that asked for no GPU is the scheduler at work.""",
 )
 def mask_invalid(case: Case) -> Iterator[Claim]:
     for vendor, name, reading, count in readings(case):
@@ -169,7 +171,11 @@ def affinity_mask(case: Case) -> Iterator[Claim]:
     counted = bool(cards and bus and (bus.complete or failing))
     reading = parse_ze(mask, tiles if counted else [2] * 64, flat=runtimes.ze_is_flat(cards, case.environment))
     if reading.flaws:
-        evidence = [setting(case, "ZE_AFFINITY_MASK"), setting(case, "ZE_FLAT_DEVICE_HIERARCHY"), *map(str, reading.flaws)]
+        evidence = [
+            setting(case, "ZE_AFFINITY_MASK"),
+            setting(case, "ZE_FLAT_DEVICE_HIERARCHY"),
+            *map(str, reading.flaws),
+        ]
         dotted = any(flaw.cause == "tile-under-flat" for flaw in reading.flaws)
         nothing = not reading.visible and not case.works("level-zero")
         yield (error if nothing else warning)(
@@ -184,8 +190,8 @@ def affinity_mask(case: Case) -> Iterator[Claim]:
 @rule(
     "hsa-override-wrong",
     """HSA_OVERRIDE_GFX_VERSION makes ROCm run another architecture's code on the GPU, which ends in memory faults or an
-    invalid ISA. rocminfo repeats the override, so the true architecture comes from the kernel or the product's name.
-    An override within one family, such as 10.3.0 on gfx1031, is the accepted workaround, and a note.""",
+    invalid ISA. rocminfo repeats the override, so the true architecture comes from the kernel or the product's name. An
+    override within one family, such as 10.3.0 on gfx1031, is the accepted workaround, and a note.""",
 )
 def override_wrong(case: Case) -> Iterator[Claim]:
     names = overrides(case)

@@ -56,9 +56,9 @@ def _unexplained(case: Case, module: str, cards: list[Device]) -> bool:
 
 @rule(
     "secure-boot-module-rejected",
-    """The kernel refuses the driver's module because it is unsigned, or signed with a key that is not enrolled. This
-    is usual with DKMS under Secure Boot. Secure Boot with the module loaded is no fault, and the line about tainting
-    the kernel means that the module did load.""",
+    """The kernel refuses the driver's module because it is unsigned, or signed with a key that is not enrolled. This is
+    usual with DKMS under Secure Boot. Secure Boot with the module loaded is no fault, and the line about tainting the
+    kernel means that the module did load.""",
 )
 def rejected(case: Case) -> Iterator[Claim]:
     system = case.system
@@ -72,7 +72,11 @@ def rejected(case: Case) -> Iterator[Claim]:
             yield error(
                 f"The kernel rejects the {module} module, because it does not trust its signature.",
                 cards,
-                evidence=[*lines(reports), "Secure Boot is on" * bool(system.secure_boot), *symptoms(case, module, cards)],
+                evidence=[
+                    *lines(reports),
+                    "Secure Boot is on" * bool(system.secure_boot),
+                    *symptoms(case, module, cards),
+                ],
                 fix=on_the_host(
                     case,
                     f"sudo mokutil --import {key}",
@@ -88,8 +92,8 @@ def rejected(case: Case) -> Iterator[Claim]:
 @rule(
     "kernel-module-not-built",
     """The driver is installed, but its module does not exist for the running kernel. The kernel was upgraded and DKMS
-    did not rebuild it, for want of headers or because that branch of the driver does not compile there. A container
-    has no /lib/modules, and a machine without the GPU needs no module.""",
+    did not rebuild it, for want of headers or because that branch of the driver does not compile there. A container has
+    no /lib/modules, and a machine without the GPU needs no module.""",
 )
 def not_built(case: Case) -> Iterator[Claim]:
     kernel = _kernel(case)
@@ -133,8 +137,8 @@ def _rebuild(case: Case, module: str, kernel: str | None) -> list[str | None]:
 @rule(
     "kernel-module-blacklisted",
     """A file of modprobe.d, or the kernel's command line, keeps the driver's module from loading. Tools that switch a
-    laptop's graphics, and removed drivers, leave such lines behind. Blacklists of nouveau and nvidiafb are routine,
-    and a module that was loaded by hand in spite of one is no fault.""",
+    laptop's graphics, and removed drivers, leave such lines behind. Blacklists of nouveau and nvidiafb are routine, and
+    a module that was loaded by hand in spite of one is no fault.""",
 )
 def blacklisted(case: Case) -> Iterator[Claim]:
     for module in _MODULES:
@@ -169,9 +173,11 @@ def blacklisted(case: Case) -> Iterator[Claim]:
             ],
             fix=on_the_host(
                 case,
-                *(f"{comment_out} {quote(each.path)}" for each in rules if (each.path or "").startswith("/")),
+                *(f"{comment_out} {quote(each.path)}" for each in rules if each.path and each.path[0] == "/"),
                 *(f"# Take {module} out of {parameter} in the boot loader, and reboot." for parameter in parameters),
-                None if parameters or any(r.path for r in rules) else f"grep -rw {module} /etc/modprobe.d /lib/modprobe.d",
+                None
+                if parameters or any(r.path for r in rules)
+                else f"grep -rw {module} /etc/modprobe.d /lib/modprobe.d",
                 rebuild_initramfs(case),
                 f"sudo modprobe {module}",
             ),

@@ -76,7 +76,9 @@ def _how_to_pass(case: Case, vendor: str) -> list[str]:
     if case.wsl and vendor != "nvidia":
         flags = "--device /dev/dxg --volume /usr/lib/wsl:/usr/lib/wsl"
     steps = [f"# Start the container again, as: {engine} run {flags} ..."]
-    return steps + ["# The host needs NVIDIA's container toolkit for that."] * (vendor == "nvidia" and "--nv" not in flags)
+    return steps + ["# The host needs NVIDIA's container toolkit for that."] * (
+        vendor == "nvidia" and "--nv" not in flags
+    )
 
 
 @rule(
@@ -93,7 +95,9 @@ def not_passed(case: Case) -> Iterator[Claim]:
         evidence = [f"{node.path} does not exist" for node in absent] + lines(reports)
         if vendor == "nvidia" and case.lacks_library("libcuda.so.1") and not case.probes("cuda")[1:]:
             evidence += ["the loader finds no libcuda.so.1"] * bool(absent or case.failures("cuda"))
-        if vendor == "nvidia" and any(failure.code is None and failure.call is None for failure in case.failures("cuda")):
+        if vendor == "nvidia" and any(
+            failure.code is None and failure.call is None for failure in case.failures("cuda")
+        ):
             evidence += failures(case, "cuda") * (not nodes or bool(absent))  # no driver at all, in PyTorch's words
         loaded = [m for m in case.said("driver-loaded") if m.module in DRIVERS[vendor]]
         # A host makes /dev/kfd as it loads the module.
@@ -120,9 +124,9 @@ def not_passed(case: Case) -> Iterator[Claim]:
 
 @rule(
     "container-cgroup-access-lost",
-    """The container has the device nodes, but its cgroup no longer lets it open them. Under systemd's cgroup driver,
-    a reload of systemd drops the rules that NVIDIA's hook added, and NVML then says "Unknown Error" in a container
-    that worked. A scheduler that refuses the GPUs which a job was not given is no fault.""",
+    """The container has the device nodes, but its cgroup no longer lets it open them. Under systemd's cgroup driver, a
+    reload of systemd drops the rules that NVIDIA's hook added, and NVML then says "Unknown Error" in a container that
+    worked. A scheduler that refuses the GPUs which a job was not given is no fault.""",
 )
 def cgroup_access_lost(case: Case) -> Iterator[Claim]:
     for vendor in DRIVERS:
@@ -145,7 +149,10 @@ def cgroup_access_lost(case: Case) -> Iterator[Claim]:
                     "# Delete the pod, so that it is made anew."
                     if case.container == "kubernetes"
                     else f"# Recreate the container{f', naming the nodes: {flags}' if flags else '.'}",
-                    *["# On the host, so that it does not recur:", "sudo nvidia-ctk system create-dev-char-symlinks --create-all"]
+                    *[
+                        "# On the host, so that it does not recur:",
+                        "sudo nvidia-ctk system create-dev-char-symlinks --create-all",
+                    ]
                     * (vendor == "nvidia"),
                 ],
                 blocks=apis_of(vendor),

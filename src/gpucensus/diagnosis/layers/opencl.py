@@ -15,8 +15,8 @@ RUSTICL_DRIVERS = {"amd": "radeonsi", "intel": "iris"}
 
 @rule(
     "rusticl-not-enabled",
-    """Mesa's OpenCL driver, rusticl, lists no device until RUSTICL_ENABLE names the GPU's Mesa driver. It is a note where
-    another platform serves the GPU, or where there is no GPU for it.""",
+    """Mesa's OpenCL driver, rusticl, lists no device until RUSTICL_ENABLE names the GPU's Mesa driver. It is a note
+    where another platform serves the GPU, or where there is no GPU for it.""",
 )
 def rusticl_disabled(case: Case) -> Iterator[Claim]:
     if not (wanted := rusticl_wanted(case)):
@@ -31,7 +31,9 @@ def rusticl_disabled(case: Case) -> Iterator[Claim]:
         fix=[*exports({"RUSTICL_ENABLE": wanted}), "# A service needs it in its own environment." if cards else None],
         blocks=["opencl"] if cards or unknown else [],
         symptom=True,
-        **tested(case, case.experiment("set", "RUSTICL_ENABLE"), f"with RUSTICL_ENABLE={wanted}", evidence, any_device=True),
+        **tested(
+            case, case.experiment("set", "RUSTICL_ENABLE"), f"with RUSTICL_ENABLE={wanted}", evidence, any_device=True
+        ),
     )
 
 
@@ -51,8 +53,8 @@ def rusticl_wanted(case: Case) -> str | None:
 
 @rule(
     "intel-compute-runtime-missing",
-    """The kernel drives the Intel GPU, but no OpenCL or Level Zero driver claims it. Intel's platform for CPUs is another
-    product, and Gen8 to Gen11 need the legacy packages. An integrated GPU that only drives the display needs no
+    """The kernel drives the Intel GPU, but no OpenCL or Level Zero driver claims it. Intel's platform for CPUs is
+    another product, and Gen8 to Gen11 need the legacy packages. An integrated GPU that only drives the display needs no
     runtime, and is a note.""",
 )
 def intel_runtime_missing(case: Case) -> Iterator[Claim]:
@@ -80,9 +82,9 @@ def intel_runtime_missing(case: Case) -> Iterator[Claim]:
 
 @rule(
     "vulkan-icd-missing-in-container",
-    """CUDA works in the container, but Vulkan has only llvmpipe or no driver: the container lacks the graphics capability,
-    NVIDIA's manifest, or the libraries that its driver needs. A container with no Vulkan loader is for computing, and
-    llvmpipe beside a real GPU is normal.""",
+    """CUDA works in the container, but Vulkan has only llvmpipe or no driver: the container lacks the graphics
+    capability, NVIDIA's manifest, or the libraries that its driver needs. A container with no Vulkan loader is for
+    computing, and llvmpipe beside a real GPU is normal.""",
 )
 def vulkan_missing(case: Case) -> Iterator[Claim]:
     cards, capabilities = case.cards("nvidia"), case.environment.get("NVIDIA_DRIVER_CAPABILITIES")

@@ -29,6 +29,7 @@ def _name(program: Program) -> str:
 
 def _refusals(case: Case, vendor: str) -> list[Message]:
     """Ports to HIP keep CUDA's name in their messages, so the machine's GPUs count for more than the wording."""
+
     def vendor_of(message: Message) -> str | None:
         if message.module == "hip" or (case.cards("amd") and not case.cards("nvidia") and not message.arch):
             return "amd"
@@ -112,8 +113,8 @@ def no_gpu_support(case: Case) -> Iterator[Claim]:
 
 @rule(
     "cuda-driver-too-old",
-    """The program's CUDA runtime is a major version ahead of the driver, and fails with error 35. The same error with no
-    driver at all means that libcuda is missing. A newer minor version is fine, as long as the program has machine
+    """The program's CUDA runtime is a major version ahead of the driver, and fails with error 35. The same error with
+    no driver at all means that libcuda is missing. A newer minor version is fine, as long as the program has machine
     code for the GPU.""",
 )
 def driver_too_old(case: Case) -> Iterator[Claim]:
@@ -140,8 +141,8 @@ def driver_too_old(case: Case) -> Iterator[Claim]:
 
 @rule(
     "cuda-ptx-too-new",
-    """The program has no machine code for this GPU, only PTX from a toolkit that is newer than the driver, and fails with
-    error 222. A newer minor toolkit is fine when machine code is included.""",
+    """The program has no machine code for this GPU, only PTX from a toolkit that is newer than the driver, and fails
+    with error 222. A newer minor toolkit is fine when machine code is included.""",
 )
 def ptx_too_new(case: Case) -> Iterator[Claim]:
     unfit = [each for each in _unfit(case, "nvidia") if each[2].reason.startswith("its PTX")]
@@ -161,8 +162,8 @@ def ptx_too_new(case: Case) -> Iterator[Claim]:
 
 @rule(
     "cuda-no-kernel-image",
-    """The program has neither machine code that this GPU runs, nor PTX for an architecture as old or older, and fails with
-    error 209. An exact match is not needed: sm_86 code runs on sm_89, and PTX is compiled for later GPUs.""",
+    """The program has neither machine code that this GPU runs, nor PTX for an architecture as old or older, and fails
+    with error 209. An exact match is not needed: sm_86 code runs on sm_89, and PTX is compiled for later GPUs.""",
 )
 def no_kernel_image(case: Case) -> Iterator[Claim]:
     reports = _refusals(case, "nvidia")
@@ -222,8 +223,8 @@ def _agent_index(gpu: Device) -> str | None:
 
 @rule(
     "amd-xnack-mismatch",
-    """The program has code for this processor, but only for the other xnack mode. Code that states no mode runs in both.
-    xnack is off unless HSA_XNACK=1, and the line "KFD does not support xnack mode query" is noise.""",
+    """The program has code for this processor, but only for the other xnack mode. Code that states no mode runs in
+    both. xnack is off unless HSA_XNACK=1, and the line "KFD does not support xnack mode query" is noise.""",
 )
 def xnack_mismatch(case: Case) -> Iterator[Claim]:
     reports = _refusals(case, "amd")

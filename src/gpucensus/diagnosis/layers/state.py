@@ -103,7 +103,9 @@ def exclusive(case: Case) -> Iterator[Claim]:
     )
     if cards and (errors or all(modes[gpu.id] == "prohibited" for gpu in case.cards("nvidia") if gpu in cards)):
         summary = "The GPU's compute mode keeps this process out."
-        yield (error if errors else warning)(summary, cards, evidence=evidence + errors, fix=fix, blocks=["cuda", "opencl"])
+        yield (error if errors else warning)(
+            summary, cards, evidence=evidence + errors, fix=fix, blocks=["cuda", "opencl"]
+        )
     elif cards:
         yield note("The GPU takes one process at a time.", cards, evidence=evidence)
     elif errors and not any(modes.values()):

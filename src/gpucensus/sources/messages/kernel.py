@@ -62,7 +62,8 @@ SIGNS = (
     says(
         "api-mismatch",
         "NVRM: API mismatch",
-        f"(?s)API mismatch(?:.*?version{_WRAP}(?P<version>{_VERSION}))?(?:.*?version{_WRAP}(?P<driver_version>{_VERSION}))?",
+        f"(?s)API mismatch(?:.*?version{_WRAP}(?P<version>{_VERSION}))?"
+        f"(?:.*?version{_WRAP}(?P<driver_version>{_VERSION}))?",
         below=2,
         module="nvidia",
     ),

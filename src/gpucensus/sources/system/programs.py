@@ -30,7 +30,9 @@ def _by_torch(package: Package) -> tuple[Backend, str | None] | None:
     """Its version.py has lines such as `cuda: Optional[str] = '12.8'`."""
     text = ThisMachine().text(f"{package.path}/version.py") if package.name == "torch" else None
     fields = dict(re.findall(r"(?m)^(hip|cuda|xpu)\b[^=\n]*= *['\"]?([\w.]+)", text or ""))
-    built = ((backend, fields[name]) for name, backend in _BACKEND_OF_FIELD.items() if fields.get(name, "None") != "None")
+    built = (
+        (backend, fields[name]) for name, backend in _BACKEND_OF_FIELD.items() if fields.get(name, "None") != "None"
+    )
     return next(built, ("cpu", None)) if "cuda" in fields else None
 
 

@@ -1,0 +1,149 @@
+"""Finding out why a GPU is missing: looking, experimenting, and judging."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from msgspec.structs import replace
+
+from gpucensus.diagnosis import planning
+from gpucensus.diagnosis.diagnose import LAYERS, judge
+from gpucensus.diagnosis.rules import Rule, ranked
+from gpucensus.model.errors import InputError
+from gpucensus.model.experiments import Experiment
+from gpucensus.model.findings import Diagnosis, Finding
+from gpucensus.model.limits import TIMEOUT
+from gpucensus.model.probes import APIS, Probe, ProbeRequest
+from gpucensus.model.snapshot import Snapshot
+from gpucensus.model.system import Program
+from gpucensus.selection.masks import inventory_of
+from gpucensus.sources.probes import run_probes
+
+from . import census
+
+#: Notes that are the whole answer to why nothing computed.
+_TELLING_NOTES = ("no-gpu-present", "container-gpu-not-passed", "vfio-pci-bound", "nouveau-bound", "gpu-fallen-off-bus")
+
+
+def diagnose(
+    snapshot: Snapshot | None = None,
+    *,
+    package: str | None = None,
+    python: str | os.PathLike[str] | None = None,
+    active: bool = False,
+    timeout: float = TIMEOUT,
+) -> Diagnosis:
+    """What keeps which GPU from computing, the root cause first. The answer is true when no finding is an error.
+
+    `package` also asks why that Python package, of the interpreter `python`, would see no GPU; it is not imported.
+    `active` also computes on GPUs that are busy or in exclusive mode. Nothing is run for a `snapshot`.
+    """
+    return conclude(examine(snapshot, package=package, python=python, active=active, timeout=timeout))
+
+
+def examine(
+    snapshot: Snapshot | None = None,
+    *,
+    package: str | None = None,
+    python: str | os.PathLike[str] | None = None,
+    active: bool = False,
+    timeout: float = TIMEOUT,
+) -> Snapshot:
+    """The evidence that `diagnose` judges, proofs and experiments included."""
+    if python is not None and package is None:
+        raise InputError("an interpreter is of use only with a package")
+    programs: tuple[Program, ...] = ()
+    if package is not None:
+        from gpucensus.sources.binaries.packages import read_package
+        from gpucensus.sources.system.programs import describe
+
+        interpreter = None if python is None else os.fspath(python)
+        programs = (describe(read_package(package, interpreter, timeout), interpreter),)
+    if snapshot is None:
+        kernel = census.look(quick=True, timeout=timeout)
+
+        def choose(probes: tuple[Probe, ...]) -> list[tuple[int, int]]:
+            return planning.proofs_wanted(replace(kernel, probes=probes), active=active)
+
+        probed = replace(kernel, probes=run_probes([ProbeRequest(api) for api in APIS], timeout, choose))
+        snapshot = _investigated(probed, timeout, lambda seen: planning.proofs_wanted(seen, active=active))
+    return replace(snapshot, programs=snapshot.programs + programs)
+
+
+def conclude(snapshot: Snapshot) -> Diagnosis:
+    inventory = inventory_of(snapshot)
+    diagnosis = judge(snapshot, inventory)
+    if snapshot.slurm is None:
+        return diagnosis
+    from gpucensus.slurm.rules import findings
+
+    # A lost GPU is the cause of whatever Slurm then says, so its finding stays first.
+    return replace(diagnosis, findings=ranked(diagnosis.findings + findings(snapshot, inventory)))
+
+
+def root_cause(snapshot: Snapshot, timeout: float = TIMEOUT) -> Finding | None:
+    """For the evidence that a failed check of this machine holds. It asks the other APIs, and computes nothing."""
+    others = [ProbeRequest(api) for api in APIS if snapshot.probe(api) is None]
+    diagnosis = judge(_investigated(replace(snapshot, probes=snapshot.probes + run_probes(others, timeout)), timeout))
+    return diagnosis.cause or next((finding for finding in diagnosis.findings if finding.id in _TELLING_NOTES), None)
+
+
+def rule_books() -> dict[str, Sequence[Rule[Any]]]:
+    """Every rule that `diagnose` applies, under its heading."""
+    from gpucensus.slurm.rules import RULES
+
+    return {**LAYERS, "Slurm": RULES}
+
+
+def explain(id: str) -> Rule[Any]:
+    rules = {rule.id: rule for book in rule_books().values() for rule in book}
+    if found := rules.get(id.strip().lower()):
+        return found
+    from difflib import get_close_matches
+
+    similar = get_close_matches(id.lower(), rules, 3) or [name for name in rules if id.lower() in name][:3]
+    raise InputError(f"no finding is called {id!r}" + (f": did you mean {' or '.join(similar)}?" if similar else ""))
+
+
+_Planner = Callable[[Snapshot], Iterable[tuple[int, int]]]
+
+
+def _investigated(seen: Snapshot, timeout: float, proofs_wanted: _Planner | None = None) -> Snapshot:
+    from gpucensus.sources.system import add_system
+
+    seen = add_system(seen, timeout)
+    experiments = planning.experiments_wanted(seen)
+
+    def choose(outcomes: tuple[Probe, ...]) -> Iterable[tuple[int, int]]:
+        for number, experiment in enumerate(experiments):
+            if proofs_wanted and planning.computes(experiment):
+                # In the place of the API's own answer, and beside those that know which GPUs are busy.
+                probes = tuple(outcomes[number] if probe.api == experiment.api else probe for probe in seen.probes)
+                wanted = proofs_wanted(replace(seen, probes=probes))
+                yield from ((number, position) for probe, position in wanted if probes[probe].api == experiment.api)
+
+    with ExitStack() as folders:
+        requests = {number: request for number, each in enumerate(experiments) if (request := _request(each, folders))}
+        experiments = [experiments[number] for number in requests]
+        outcomes = run_probes(list(requests.values()), timeout, choose)
+    done = (replace(each, outcome=outcome) for each, outcome in zip(experiments, outcomes, strict=True))
+    return replace(seen, experiments=tuple(each for each in done if each.outcome and each.outcome.status != "skipped"))
+
+
+def _request(experiment: Experiment, folders: ExitStack) -> ProbeRequest | None:
+    """None when no temporary folder can be written, as in a read-only container."""
+    if experiment.driver is None:
+        return ProbeRequest(experiment.api, experiment.variables)
+    import tempfile
+
+    try:
+        folder = folders.enter_context(tempfile.TemporaryDirectory(prefix="gpucensus-"))
+        with open(os.path.join(folder, "driver.icd"), "wb") as manifest:
+            manifest.write(os.fsencode(experiment.driver) + b"\n")
+    except OSError:
+        return None
+    # A folder with a slash at its end is the one form that every loader takes.
+    return ProbeRequest(experiment.api, {"OCL_ICD_VENDORS": folder + "/", "OCL_ICD_FILENAMES": None})
