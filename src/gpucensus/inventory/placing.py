@@ -257,9 +257,9 @@ def _could_be(card: Card, sighting: Sighting) -> bool:
 
 
 def _model(sighting: Sighting) -> str | None:
-    """Only NVML's names are exact enough to tell one card's model from another's: T4, A100, 4090."""
+    """Only NVIDIA's names are exact enough to tell one card's model from another's: T4, A100, 4090."""
     name = sighting.seen.name or ""
-    found = re.search(_MODEL, name) if sighting.view.api == "nvml" and CUT_SHORT not in name else None
+    found = re.search(_MODEL, name) if sighting.view.api in ("nvml", "cuda") and CUT_SHORT not in name else None
     return found[0] if found else None
 
 
@@ -269,7 +269,8 @@ def _is_alike(card: Card, sighting: Sighting) -> bool:
         return seen.device_id == card.ids()[1]
     if seen.arch and seen.arch == card.arch():
         return True
-    return bool(product and _model(sighting) in re.findall(_MODEL, product.name or ""))
+    models = re.findall(_MODEL, product.name or "") if product else []
+    return _model(sighting) in {*models, *filter(None, map(_model, card.sightings))}
 
 
 def _blurred(sighting: Sighting, group: list[Sighting]) -> Sighting:

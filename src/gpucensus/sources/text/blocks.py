@@ -18,7 +18,7 @@ _OTHERS = (
     r"|modprobe|modinfo|rmmod|dkms|systemctl|docker|podman|kubectl|apptainer|singularity|srun|scontrol|sinfo|slurmd"
     r"|dpkg|rpm|apt|dnf|nvcc|hipcc|cuobjdump|roc-obj-ls|strace|whoami|sudo|for|nvidia-[\w-]+|aticonfig"
 )
-_SETUP = r"(?:sudo |[A-Z_]+=\S* ){0,6}"
+_SETUP = r"(?:sudo[ ]|[A-Z_]+=\S*[ ]){0,6}"
 _TOOL = rf"{_SETUP}(?:[\w./-]*/)?(?:{_TOOLS})(?:\.exe|-\d+)?"
 _PROMPT = re.compile(
     rf"""\n(?:\([\w./-]+\)[ ]?)?(?:

@@ -9,9 +9,21 @@ from msgspec.structs import replace
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.model.system import Library, Manifest
 
+_ABOUT_VERSIONS = (35, 222)  # cudaErrorInsufficientDriver and cudaErrorUnsupportedPtxVersion
+
 
 def linked(snapshot: Snapshot) -> Snapshot:
-    """Says of each manifest whether its library exists."""
+    return _without_idle_compiler(_with_libraries_found(snapshot))
+
+
+def _without_idle_compiler(snapshot: Snapshot) -> Snapshot:
+    """An installed nvcc need not have built anything. Only an error about a toolkit's version suggests that it did."""
+    if any(probe.api == "cuda" and probe.error and probe.error.code in _ABOUT_VERSIONS for probe in snapshot.probes):
+        return snapshot
+    return replace(snapshot, programs=tuple(program for program in snapshot.programs if program.name != "nvcc"))
+
+
+def _with_libraries_found(snapshot: Snapshot) -> Snapshot:
     system = snapshot.system
     by_file: dict[str, Library] = {}
     for library in system.libraries:

@@ -15,12 +15,13 @@ from ..slurm.log import read_log, read_rsmi
 from .blocks import Block, split
 from .cleaning import chunks, clean, without_logs
 from .fields import answer, evidence
-from .lines import accounts, files, host, kernel_files, libraries, manifests, modules, programs, variables
+from .lines import accounts, errors, files, host, kernel_files, libraries, manifests, modules, programs, variables
 from .tools import amd_smi, clinfo, device_lists, hwloc, lspci, nvidia_query, nvidia_smi, rocm_smi, rocminfo, vulkaninfo
-from .trials import apply_changes
+from .trials import arranged
 
 MOST_COMMANDS = 5000  # that bear on GPUs, and differ in what they printed
 
+_MESSAGES, _SLURM = "driver and runtime messages", "Slurm"
 _READERS: tuple[tuple[str, Callable[[Block], Iterable[Snapshot]]], ...] = (
     ("lspci", lspci.read),
     ("nvidia-smi", nvidia_smi.read),
@@ -46,20 +47,20 @@ _READERS: tuple[tuple[str, Callable[[Block], Iterable[Snapshot]]], ...] = (
     ("Secure Boot", modules.read_secure_boot),
     ("/proc and /sys", kernel_files.read_nvidia),
     ("/proc and /sys", kernel_files.read),
+    (_MESSAGES, errors.read),
     ("packages", host.read_packages),
     ("services", host.read_services),
 )
 #: What these find stands in any terminal's text, and says nothing about GPUs by itself.
 _CONTEXT = (host.read_kernel, host.read_container)
-_MESSAGES, _SLURM = "driver and runtime messages", "Slurm"
-READABLE = (*dict.fromkeys(name for name, _ in _READERS), _MESSAGES, _SLURM)
+READABLE = (*dict.fromkeys(name for name, _ in _READERS), _SLURM)
 
 
 def observations(text: str) -> list[Snapshot]:
     """What each output shows, in the ticket's order. Empty when nothing is recognised."""
     text = clean(text)
     blocks = _first_and_last(split(text))
-    seen = apply_changes([(variables.for_this_command(block), list(_read(block))) for block in blocks])
+    seen = arranged([(block, list(_read(block))) for block in blocks])
     seen = [*variables.read_job(text), *seen, *_slurm(text), *accounts.read_enrolment(text)]
     return seen if any(each.recognised for each in seen) else []
 

@@ -1,4 +1,4 @@
-"""Commands that were run with a variable changed: is that the user's environment, or a trial beside it?"""
+"""Whose answer is it? A ticket also shows trials: with a variable changed, as root, or on a container's host."""
 
 from __future__ import annotations
 
@@ -10,29 +10,50 @@ from gpucensus.model.experiments import Change, Experiment
 from gpucensus.model.probes import Probe
 from gpucensus.model.snapshot import Snapshot
 
-from .lines.variables import Variables, as_evidence
+from .blocks import Block
+from .lines.variables import Variables, as_evidence, for_this_command
+
+#: A block, and what was read from it.
+Reading = tuple[Block, list[Snapshot]]
 
 
-def apply_changes(blocks: Sequence[tuple[Variables, list[Snapshot]]]) -> list[Snapshot]:
-    """Each block comes with its changes and what was read from it.
+def arranged(readings: Sequence[Reading]) -> list[Snapshot]:
+    """In the ticket's order, except that each API's latest answer is one that the user got in their own setting."""
+    changes = [for_this_command(block) for block, _ in readings]
+    plain = [reading for reading, changed in zip(readings, changes, strict=True) if not changed]
+    usual = {probe.api: probe for _, seen in plain for probe in _probes(seen)}
+    as_user = {probe.api for block, seen in plain if not _as_root(block) for probe in _probes(seen)}
+    contained = {probe.api for _, seen in plain if _in_container(seen) for probe in _probes(seen)}
 
-    It is a trial when the same API also answered without the change, unless only the change makes it fail.
-    """
-    usual = {probe.api: probe for changes, seen in blocks if not changes for each in seen for probe in each.probes}
-    assumed: list[Snapshot] = []  # first, so that a value which the ticket shows replaces it
+    earlier: list[Snapshot] = []  # what a later value may replace
     found: list[Snapshot] = []
-    for changes, seen in blocks:
-        probes = [probe for each in seen for probe in each.probes] if changes else []
-        if any(p.api in usual and (p.status == "ok" or usual[p.api].status != "ok") for p in probes):
+    for (block, seen), changed in zip(readings, changes, strict=True):
+        probes = _probes(seen)
+        # When only the change makes it fail, the change is what the ticket is about.
+        if changed and any(p.api in usual and (p.status == "ok" or usual[p.api].status != "ok") for p in probes):
             found += [
-                replace(each, probes=(), experiments=tuple(_trial(changes, probe) for probe in each.probes))
+                replace(each, probes=(), experiments=tuple(_trial(changed, probe) for probe in each.probes))
                 for each in seen
             ]
             continue
         complained = any(message.kind != "program-computed" for each in seen for message in each.messages)
-        (found if complained or probes else assumed).extend(as_evidence(changes))
-        found += seen
-    return assumed + found
+        (found if complained or probes else earlier).extend(as_evidence(changed))
+        privileged = (as_user if _as_root(block) else set()) | (set() if _in_container(seen) else contained)
+        aside = any(probe.status == "ok" and probe.api in privileged for probe in probes)
+        (earlier if aside else found).extend(seen)
+    return earlier + found
+
+
+def _probes(seen: list[Snapshot]) -> list[Probe]:
+    return [probe for each in seen for probe in each.probes]
+
+
+def _as_root(block: Block) -> bool:
+    return block.command.startswith("sudo ") and " docker " not in block.command
+
+
+def _in_container(seen: list[Snapshot]) -> bool:
+    return any(each.host.container for each in seen)
 
 
 def _trial(changes: Variables, outcome: Probe) -> Experiment:

@@ -52,7 +52,8 @@ def read(block: Block) -> Iterator[Snapshot]:
 
 
 def _resolved(block: Block) -> Iterator[Library]:
-    asked = next((word for word in block.arguments("ldd") if not word.startswith("-")), None)
+    asked = next((word for word in block.arguments("ldd") if not word.startswith(("-", "$("))), None)
+    asked = asked and asked.rstrip(")")
     for name, path in _LDD.findall(block.text):
         if library_name(name) or not path:  # whatever a driver lacks keeps it from loading
             yield Library(name, path or None, loaded=bool(path) or None, needed_by=asked)

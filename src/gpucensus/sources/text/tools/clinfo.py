@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpucensus.model.probes import ApiDevice, Failure, Platform, Probe
@@ -56,6 +57,7 @@ _JSON = re.compile(r'"platforms"\s?:\s?\[', re.IGNORECASE)
 _LIST_START = line(r"platform #0: .*")
 _LIST_ITEM = line(r"(?:[`+|'\\]?-* ?)(platform|device) #(\d{1,4}): ?(.*)")
 _RAW_LIST_ITEM = line(r"\d{1,4}(\.\d{1,4})?: (.*)")
+_MOST_PLATFORMS = 64
 _NO_PLATFORM = Probe("opencl", "failed", error=Failure("clGetPlatformIDs", -1001, "CL_PLATFORM_NOT_FOUND_KHR"))
 
 
@@ -76,7 +78,9 @@ def read(block: Block) -> Iterator[Snapshot]:
             end = _END.search(text, first.start() if first else 0)
             lines = _PROPERTY.findall(text, 0, end.start() + 1 if end else len(text))
             pairs = [(_PROPERTIES[label.lower().rstrip(":")], value) for label, value in lines]
-            if probe := _from_report(pairs, repeats=not end and not block.shows("clinfo", "NULL platform behavior")):
+            repeats = not end and not block.shows("clinfo", "NULL platform behavior")
+            unbroken = bool(command and command.filters) and block.shows("clinfo", "Device Name")
+            if probe := _from_report(pairs, repeats=repeats, unbroken=unbroken):
                 yield answer(probe)
 
 
@@ -114,79 +118,89 @@ def _from_json(text: str) -> Probe:
     if not platforms:
         return _NO_PLATFORM
     complete = len(lists) == len(platforms) and (ended or bool(re.search(r"\]\s?\}\s?\]\s?\}", text)))
-    return _probe(platforms, dict(enumerate(lists[: len(platforms)])), complete=complete)
+    return _probe(platforms, lists[: len(platforms)], complete=complete)
 
 
-def _from_report(pairs: Iterable[tuple[str, str]], *, repeats: bool) -> Probe | None:
+class _Section(Struct):
+    """A platform's properties, and the devices listed under them."""
+
+    platform: Record = {}
+    count: int | None = None
+    devices: list[Record] = []
+
+    @property
+    def name(self) -> str | None:
+        return self.platform.get("platform name")
+
+
+def _from_report(pairs: list[tuple[str, str]], *, repeats: bool, unbroken: bool) -> Probe | None:
     """The platforms are described, and then each is named again above its devices.
 
     The report ends with trials that name some devices yet again. With `repeats`, grep dropped the heading above those.
+    `unbroken` says that no device's name was dropped.
     """
-    platforms: list[Record] = []
-    lists: dict[int | None, list[Record]] = {}
-    counts: dict[int | None, int | None] = {}
-    total, current, titled = None, None, False
-    for key, value in pairs:
-        if key == "platforms":
-            total = number(value)
-        elif key.startswith("platform "):
-            platforms += [{}] if not titled or key in platforms[-1] else []
-            platforms[-1][key], titled = value, True
-        else:
-            if titled:
-                current, titled = _claim(platforms, lists, again=repeats and key != "devices"), False
-            devices = lists.setdefault(current, [])
-            if key == "devices":
-                counts[current] = number(value)
-            else:
-                _add_property(devices, key, value)
+    total = next((number(value) for key, value in pairs if key == "platforms"), None)
     if total == 0:
         return _NO_PLATFORM
+    sections = _sections(pair for pair in pairs if pair[0] != "platforms")
+    if described := _described(sections, total):
+        platforms, rest = sections[:described], sections[described:]
+        listings = [rest.pop(0) if rest and rest[0].name == each.name else None for each in platforms]
+    else:
+        platforms = list({each.name: each for each in sections}.values()) if repeats and not total else sections[:total]
+        listings = [*platforms]
 
-    for position, devices in lists.items():
-        devices[:] = [device for device in devices if {"name", "board", "type"} & device.keys()]
-        if counts.get(position) is not None:
-            del devices[counts[position] :]
-        elif repeats:
-            devices[:] = {device.get("name") or device.get("board"): device for device in reversed(devices)}.values()
-            devices.reverse()
-    if repeats and total is None:
-        names = [platform.get("platform name") for platform in platforms]
-        total = max([len(set(names)), *(position + 1 for position in lists if position is not None)])
-    platforms = platforms[:total]
-    if not platforms and not any(lists.values()):
+    lists, complete = [], bool(described) or len(platforms) == total
+    for listing in listings:
+        devices = [each for each in listing.devices if {"name", "board", "type"} & each.keys()] if listing else []
+        if listing and listing.count is not None:
+            devices = devices[: listing.count]
+            complete &= len(devices) == listing.count
+        else:
+            complete &= bool(listing) and unbroken
+            if repeats and not described:
+                devices = list({each.get("name", id(each)): each for each in devices}.values())
+        lists.append(devices)
+    if not any(lists) and not any(each.platform or each.count == 0 for each in platforms):
         return None
-    complete = total == len(counts) and all(len(lists[position]) == count for position, count in counts.items())
-    return _probe(platforms, lists, complete=complete)
+    return _probe([each.platform for each in platforms], lists, complete=complete)
 
 
-def _claim(platforms: list[Record], taken: dict[int | None, list[Record]], *, again: bool) -> int:
-    """The position of the platform that the last name is a heading for."""
-    name = platforms[-1].get("platform name")
-    same = [position for position, other in enumerate(platforms[:-1][:256]) if other.get("platform name") == name]
-    position = next((position for position in same if position not in taken), same[0] if same and again else None)
-    if position is None:
-        return len(platforms) - 1
-    platforms.pop()
-    return position
+def _sections(pairs: Iterable[tuple[str, str]]) -> list[_Section]:
+    sections = [_Section()]
+    for key, value in pairs:
+        last = sections[-1]
+        if key.startswith("platform ") or key == "devices":
+            if key in last.platform or last.devices or last.count is not None:
+                sections.append(last := _Section())
+            if key == "devices":
+                last.count = number(value)
+            else:
+                last.platform[key] = value
+        else:
+            if not last.devices or (key in last.devices[-1] and key in ("name", "type", "board")):
+                last.devices.append({})
+            last.devices[-1].setdefault(key, value)
+    return sections
 
 
-def _add_property(devices: list[Record], key: str, value: str) -> None:
-    if not devices or (key in devices[-1] and key in ("name", "type", "board")):
-        devices.append({})
-    devices[-1].setdefault(key, value)
+def _described(sections: list[_Section], total: int | None) -> int:
+    """How many sections at the top only describe a platform."""
+    names = [each.name for each in sections]
+    bare = next((n for n, each in enumerate(sections) if each.devices or each.count is not None), len(sections))
+    if total:
+        return total if total <= min(bare, _MOST_PLATFORMS) else 0
+    return next((n for n in range(min(bare, _MOST_PLATFORMS), 0, -1) if names[:n] == names[n : 2 * n]), 0)
 
 
-def _probe(
-    described: list[Record], lists: dict[int | None, list[Record]] | dict[int, list[Record]], *, complete: bool
-) -> Probe:
+def _probe(described: list[Record], lists: list[list[Record]], *, complete: bool) -> Probe:
     platforms = [
         Platform(known(each.get("platform name")), known(each.get("platform vendor")), each.get("platform version"))
-        for each in described
+        for each in (described if any(described) else ())
     ]
     devices = [
-        _device(record, index, position if position is not None and position < len(platforms) else None, platforms)
-        for position, listed in lists.items()
+        _device(record, index, position if platforms else None, platforms)
+        for position, listed in enumerate(lists)
         for index, record in enumerate(listed)
     ]
     return Probe("opencl", "ok", platforms=tuple(platforms), devices=tuple(devices), complete=complete)

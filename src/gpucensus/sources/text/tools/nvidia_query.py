@@ -11,7 +11,7 @@ from gpucensus.model.snapshot import Snapshot
 from ..blocks import Block
 from ..fields import ADDRESS, Record, answer, line, number, runs
 from ..markup import events
-from .nvidia_records import chosen_index, describe, describe_instance
+from .nvidia_records import chosen_index, describe, describe_instance, lists_all
 
 #: The heading that a value stands under, its label, and the value. A heading itself has None.
 Item = tuple[str, str, str | None]
@@ -42,6 +42,7 @@ _KEYS: dict[str | tuple[str, str], str] = {
     "remapped row failure": "remap failed",
 }
 _INSTANCE_KEYS = {"index": "index", "gpu instance id": "gpu instance", "compute instance id": "compute instance"}
+_ONCE_A_CARD = ("Product Name", "GPU UUID", "Minor Number", "Bus Id")
 _BANNER = line(r"=+ ?nvsmi log ?=+")
 _SIGN = line(rf"gpu {ADDRESS}|attached gpus : \d+|product name : (?:nvidia|tesla|geforce|quadro) .*")
 _ITEM = line(rf"gpu ({ADDRESS})|([a-z][\w /-]{{0,50}}?)(?: :(?: (.*))?)?")
@@ -112,7 +113,8 @@ def _probe(block: Block, items: Iterable[Item]) -> Iterator[Probe]:
         elif cards:
             _count(cards[-1][0], heading, label, value)
 
-    complete = attached == len(cards)
+    grepped = attached is None and bool((command := block.run("nvidia-smi")) and command.filters)
+    complete = attached == len(cards) or (grepped and any(lists_all(block, label) for label in _ONCE_A_CARD))
     devices = [
         describe(
             {"index": str(position) if complete else chosen_index(block) or "", **record},

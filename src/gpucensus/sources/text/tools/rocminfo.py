@@ -39,7 +39,10 @@ def read(block: Block) -> Iterator[Snapshot]:
             devices.append(replace(device, index=gpus) if device.kind == "gpu" else device)
             gpus += device.kind == "gpu"
         if devices:
-            shown = any(block.shows("rocminfo", sample) for sample in ("Name: gfx", "Marketing Name:"))
+            shown = any(
+                block.shows("rocminfo", sample)
+                for sample in ("Name: gfx", "Marketing Name:", "Name: amdgcn-amd-amdhsa--")
+            )
             command = block.run("rocminfo")
             complete = shown and bool(done or block.closed or (command and command.filters))
             version = _VERSION.search(text)
@@ -65,6 +68,8 @@ def _agents(text: str, *, asked: bool) -> list[Record]:
                 agents[-1][key] = value  # the global pools are views of one memory
         else:
             repeated = bool(agents) and key in agents[-1] and key in ("name", "uuid", "marketing name")
+            # Where grep left only the ISAs, each is an agent's, but for the generic ones that follow it.
+            repeated |= key == "isa" and bool(agents) and agents[-1].keys() == {"isa"} and "generic" not in value
             if not agents or key == "agent" or repeated:
                 agents.append({})
             agents[-1].setdefault(key, value)

@@ -1,0 +1,42 @@
+"""Runtime errors that programs print by number alone. Those with a name or words are in `sources.messages`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gpucensus.model.messages import Message
+from gpucensus.model.probes import Api, Failure, Probe
+from gpucensus.model.snapshot import Snapshot
+
+from ..blocks import Block
+from ..fields import answer, evidence
+
+_NO_BINARY_FOR_GPU = 209  # in CUDA and in HIP
+_BETWEEN = r"(?:\(\S{0,20}\))?[a-zA-Z :=>,'(\[-]{1,40}?(?<!\w)"
+_NO_CODE = re.compile(rf"(?:CUDA|Cuda|cuda|HIP|hip) ?(?:[Ee]rror|failure){_BETWEEN}{_NO_BINARY_FOR_GPU}\b(?![.:]\d)")
+#: The call that starts each API, and the codes that it is known to fail with.
+_STARTS: tuple[tuple[Api, str, str], ...] = (
+    ("hip", "hipGetDeviceCount", "35|100|101"),
+    ("hip", "hipInit", "100|101"),
+    ("hsa", "hsa_init", "4104|0x1008"),
+    ("nvml", "nvmlInit", "4|9|17|18|999"),
+    ("vulkan", "vkCreateInstance", "-9"),
+)
+
+
+def read(block: Block) -> Iterator[Snapshot]:
+    text = block.text
+    if str(_NO_BINARY_FOR_GPU) in text and (found := _NO_CODE.search(text)):
+        api = "hip" if found[0].lower().startswith("hip") else "cuda"
+        yield evidence(messages=(Message("no-code-for-gpu", _line_of(found), module=api),))
+    for api, call, codes in _STARTS:
+        if found := re.search(rf"{call}(?:_v2)?{_BETWEEN}({codes})\b(?![.:]\d)", text):
+            yield answer(
+                Probe(api, "failed", error=Failure(call, int(found[1], 0), message=_line_of(found)), complete=False)
+            )
+
+
+def _line_of(found: re.Match[str]) -> str:
+    text = found.string
+    return text[text.rfind("\n", 0, found.start()) + 1 : text.find("\n", found.end())][:400]
