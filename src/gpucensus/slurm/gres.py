@@ -108,22 +108,18 @@ def _cores(units: list[Unit], topology: Topology | None) -> list[str | None]:
 
 def _links(units: list[Unit], snapshot: Snapshot) -> list[str | None]:
     """A count for each GPU in Slurm's order. They say nothing on a node that has no link."""
-    xgmi = {node.number: node.xgmi_peers for node in snapshot.kfd or ()}
+    xgmi = {node.number: set(node.xgmi_peers or ()) for node in snapshot.kfd or ()}
     rows: list[list[int] | None] = []
     for unit in units:
-        if unit.device.partition == "mig":  # instances cannot use NVLink
-            row: list[int] | None = [0] * len(units)
-        elif unit.device.kfd_node is not None and (reached := xgmi.get(unit.device.kfd_node)) is not None:
-            nodes = set(reached)
-            row = [int(other.device.kfd_node in nodes) for other in units]
-        elif unit.card.peers is not None:
-            links = Counter[str]()
-            for peer in unit.card.peers:
-                links[peer.device] += peer.links
-            row = [links[other.device.id] for other in units]
-        else:
-            row = None
-        rows.append(row)
+        card = unit.card
+        links = Counter[str]()
+        for peer in card.peers or ():
+            links[peer.device] += peer.links
+        inside = [part.kfd_node for part in card.partitions if part.kfd_node is not None]
+        links[card.id] = any(xgmi.get(node, set()).intersection(inside) for node in inside)
+        # MIG instances cannot use NVLink.
+        row = [0 if "mig" in (unit.device.partition, to.device.partition) else int(links[to.card.id]) for to in units]
+        rows.append(None if card.peers is None else row)
     if not any(any(row) for row in rows if row):
         return [None] * len(units)
     return [",".join(map(str, [*row[:own], -1, *row[own + 1 :]])) if row else None for own, row in enumerate(rows)]

@@ -107,8 +107,7 @@ class _Reader:
             return
         self.ignoring = False
         if _STARTED.search(line):  # a missing file would have been fatal
-            self.messages.pop("awaited_files", None)
-            self.messages.pop("missing_files", None)
+            self._withdraw("awaited_files", "missing_files")
         self._read_record(line)
         self._read_message(line)
 
@@ -142,8 +141,11 @@ class _Reader:
     def _begin_again(self) -> None:
         """AutoDetect ran, so what an earlier start said of it no longer holds."""
         self.accepted.clear()
-        for field in ("ignored", "unmatched", "fileless", "missing_plugins", "missing_libraries", "contradicted"):
-            self.messages.pop(field, None)
+        self._withdraw("ignored", "unmatched", "fileless", "missing_plugins", "missing_libraries", "contradicted")
+
+    def _withdraw(self, *fields: str) -> None:
+        for field in fields:
+            self.messages.get(field, {}).clear()
 
     def _keep(self, field: str, message: Message) -> None:
         kept = self.messages.setdefault(field, {})
@@ -182,7 +184,8 @@ class _Reader:
         )
         log = SlurmLog(accepted=tuple(self.accepted.values()), state=state, **(fields | self.facts))
         nodes: list[NodeLine] = [node_line(pairs) for pairs in self.nodes.values()]
-        if replace(log, state=None) == SlurmLog() and not self.gres_lines and not any(node.gres for node in nodes):
+        # A complaint that was later withdrawn leaves its field in `messages`, and shows that all is well.
+        if not (self.messages or self.facts or self.accepted or self.gres_lines or any(node.gres for node in nodes)):
             return None
         return Slurm(
             version=self.version,

@@ -1,0 +1,209 @@
+"""Whole files against a machine, and scraps from a ticket."""
+
+import pytest
+from msgspec.structs import replace
+
+import gpucensus as census
+from gpucensus.api.slurm import verify
+from gpucensus.model.probes import ApiDevice, Probe
+from gpucensus.model.slurm import Slurm
+from gpucensus.model.snapshot import Snapshot
+from gpucensus.selection.masks import inventory_of
+from gpucensus.slurm.rules import findings
+from gpucensus.sources.slurm.log import read_log
+from tests.slurm.support import amd_pair, machine_with_cpus, mixed, nvidia_pair, with_mig
+from tests.support import gpucensus
+
+
+def verdicts(tmp_path, snapshot, gres, gres_conf, constrained=False):
+    plugin = "TaskPlugin=task/affinity,task/cgroup\n" * constrained
+    (tmp_path / "slurm.conf").write_text(f"GresTypes=gpu\n{plugin}NodeName=node1 {gres and f'Gres={gres}'}\n")
+    (tmp_path / "gres.conf").write_text(gres_conf.replace("; ", "\n"))
+    (tmp_path / "cgroup.conf").write_text("ConstrainDevices=yes\n")
+    found = verify(snapshot, slurm_conf=str(tmp_path / "slurm.conf"))
+    return [f"{finding.severity} {finding.id.removeprefix('slurm-')}" for finding in found]
+
+
+N, R = "Name=gpu File=/dev/nvidia", "Name=gpu Flags=amd_gpu_env File=/dev/dri/renderD"
+LOWER = "error gres-count-lower"
+
+
+@pytest.mark.parametrize(
+    ("build", "gres", "gres_conf", "expected"),
+    [
+        (nvidia_pair, "gpu:2", f"{N}[0-1]", []),
+        (nvidia_pair, "gpu:2", f"{N}[0-1] Type=any", []),
+        (nvidia_pair, "gpu:H100:2,mps:200", f"{N}[0,1] Type=h100; Name=mps Count=200", []),
+        (nvidia_pair, "gpu:tesla:2", f"{N}[0-1] Type=tesla", []),
+        (nvidia_pair, "gpu:h100:2", "AutoDetect=nvml", []),
+        (nvidia_pair, "gpu:2", "AutoDetect=rsmi; NodeName=node[1-9] AutoDetect=nvml", []),
+        (nvidia_pair, "gpu:2", f"NodeName=node1 {N}[0-1]; NodeName=node[2-4] {N}[0-7]", []),
+        (nvidia_pair, "gpu:3", "AutoDetect=nvml", [LOWER]),
+        (nvidia_pair, "gpu:2", "AutoDetect=rsmi", [LOWER]),
+        (nvidia_pair, "gpu:2", "", [LOWER]),
+        (nvidia_pair, "gpu:3", f"{N}[0-2]", ["error gres-file-missing", LOWER]),
+        (nvidia_pair, "gpu:h100_sxm:2", "AutoDetect=nvml", ["error gres-type-mismatch", LOWER]),
+        (nvidia_pair, "gpu:h10:2", "AutoDetect=nvml", ["warning gres-type-mismatch"]),
+        (nvidia_pair, "gpu:h100:2", f"{N}[0-1] Type=h100_sxm", ["error gres-type-mismatch", LOWER]),
+        (nvidia_pair, "gpu:a100:2", f"{N}[0-1] Type=a100", ["warning gres-type-mismatch"]),
+        (nvidia_pair, "gpu:1", f"{N}1", ["warning gres-unused"]),
+        (nvidia_pair, "", "AutoDetect=nvml", ["warning gres-unused"]),
+        (nvidia_pair, "gpu:2", f"{N}1 Cores=0-1; {N}0 Cores=6-7", ["error cores-not-socket-aligned"]),
+        (nvidia_pair, "gpu:2", f"{N}1 CPUs=0-3,8-11; {N}0 CPUs=4-7,12-15", ["error cores-not-socket-aligned"]),
+        (nvidia_pair, "gpu:2", f"{N}1 Cores=4-7; {N}0 Cores=0-3", ["warning gres-affinity-wrong"]),
+        (nvidia_pair, "gpu:2", f"{N}0 Cores=4-7; {N}1 Cores=0-3", ["warning gres-order-wrong"]),
+        (nvidia_pair, "gpu:2", f"{N}1 Links=-1,4,4; {N}0 Links=4,-1", ["warning gres-affinity-wrong"]),
+        (nvidia_pair, "gpu:2", f"{N}[0-1] Flags=amd_gpu_env", ["error gres-flags-wrong"]),
+        (nvidia_pair, "gpu:2", f"{N}[0-1] Flags=nvidia_env", ["warning gres-flags-wrong"]),
+        (nvidia_pair, "gpu:2", f"{N}[0-99999999999]", ["error conf-invalid", LOWER]),
+        (nvidia_pair, "gpu:h100:1,gpu:1", f"{N}[0-1] Type=h100", ["error conf-invalid", "warning gres-unused"]),
+        (amd_pair, "gpu:2", f"{R}[128-129]", []),
+        (amd_pair, "gpu:2", "Name=gpu File=/dev/dri/renderD[128-129]", ["error amd-visible-devices-double-filter"]),
+        (amd_pair, "gpu:2", "Name=gpu Flags=amd_gpu_env File=/dev/dri/card[0-1]", ["warning gres-file-wrong"]),
+        (amd_pair, "gpu:mi210:1,gpu:rx5700:1", f"{R}128 Type=mi210; {R}129 Type=rx5700", ["error gres-type-mismatch"]),
+        (amd_pair, "gpu:mi210:1,gpu:rx5700:1", f"{R}128 Type=rx5700; {R}129 Type=mi210", ["error gres-order-wrong"]),
+        (amd_pair, "gpu:mi210:1", f"{R}129 Type=mi210", ["warning gres-order-wrong", "note gres-unused"]),
+        (amd_pair, "gpu:mi210:1,gpu:navi:1", "AutoDetect=rsmi", ["warning amd-product-name-empty"]),
+        (with_mig, "gpu:2", f"{N}[0-1]", ["error gres-file-wrong", "warning gres-order-wrong", "warning gres-unused"]),
+        (mixed, "gpu:3", "AutoDetect=nvml", [LOWER]),
+    ],
+)
+def test_files_against_a_machine(tmp_path, build, gres, gres_conf, expected):
+    assert verdicts(tmp_path, census.load(build(tmp_path / "machine").root), gres, gres_conf) == expected
+
+
+def test_a_cgroup_makes_order_and_a_second_mask_harmless(tmp_path):
+    snapshot = census.load(amd_pair(tmp_path / "machine").root)
+    lines = "Name=gpu Type=rx5700 File=/dev/dri/renderD128; Name=gpu Type=mi210 File=/dev/dri/renderD129"
+    found = verdicts(tmp_path, snapshot, "gpu:mi210:1,gpu:rx5700:1", lines, constrained=True)
+    assert found == ["note amd-visible-devices-double-filter"]
+
+
+def test_a_blank_name_is_the_cause_under_autodetect_and_harmless_without_types(tmp_path):
+    devices = (ApiDevice(0, pci="0000:0c:00.0", name="AMD Instinct MI210"), ApiDevice(1, pci="0000:c1:00.0", name=""))
+    snapshot = replace(census.load(amd_pair(tmp_path / "m").root), probes=(Probe("rsmi", "ok", devices=devices),))
+    assert (
+        verdicts(tmp_path, snapshot, "gpu:mi210:1,gpu:navi:1", "AutoDetect=rsmi")[0] == "error amd-product-name-empty"
+    )
+    assert verdicts(tmp_path, snapshot, "gpu:2", "AutoDetect=rsmi") == []
+
+
+def test_an_older_slurm_takes_part_of_a_socket(tmp_path):
+    snapshot = replace(census.load(nvidia_pair(tmp_path / "machine").root), slurm=Slurm(version="23.11.4"))
+    found = verdicts(tmp_path, snapshot, "gpu:2", f"{N}1 Cores=0-1; {N}0 Cores=6-7")
+    assert found == ["warning cores-not-socket-aligned"]
+
+
+@pytest.mark.parametrize(
+    ("site", "node", "name", "cards", "expected"),
+    [
+        ("rtx8000-x1", "node01", "Quadro RTX 8000", 1, []),
+        ("a100-two-nodes", "node02", "NVIDIA A100 80GB PCIe", 2, []),
+        ("a100-two-nodes", "node01", "NVIDIA A100 80GB PCIe", 1, ["slurm-gres-file-missing"]),
+        ("untyped-x8", "node01", "Tesla V100-SXM2-32GB", 8, ["slurm-cores-not-socket-aligned"]),
+    ],
+)
+def test_real_sites(tmp_path, corpus, site, node, name, cards, expected):
+    machine = machine_with_cpus(tmp_path)
+    for minor in range(cards):
+        machine.nvidia(f"0000:1{minor}:00.0", minor=minor, name=name)
+    files = {f"{kind}_conf": str(corpus / "slurm" / f"{site}.{kind}.conf") for kind in ("slurm", "gres")}
+    assert [finding.id for finding in verify(census.load(machine.root), node=node, **files)] == expected
+
+
+def test_the_command_keeps_a_files_text_off_the_terminal(tmp_path):
+    machine = nvidia_pair(tmp_path / "machine")
+    verdicts(tmp_path, census.load(machine.root), "gpu:h100:2", f"{N}[0-1] Type=\x1b[2Jh100")
+    done = gpucensus("slurm", "verify", "--from", machine.root, "--slurm-conf", tmp_path / "slurm.conf")
+    assert done.returncode == 1
+    assert "slurm-gres-type-mismatch" in done.stdout
+    assert "\x1b" not in done.stdout
+
+
+def test_a_saved_machine_is_not_held_against_this_ones_files(tmp_path):
+    done = gpucensus("slurm", "verify", "--from", nvidia_pair(tmp_path).root, env={"SLURM_CONF": None})
+    assert done.returncode == 2
+    assert "--slurm-conf" in done.stderr
+
+
+def drained(reported, configured, state="IDLE+DRAIN+INVALID_REG"):
+    return (
+        f"NodeName=g1 Arch=x86_64 CoresPerSocket=16\n   Gres=gpu:a100:{configured}\n   State={state} ThreadsPerCore=1\n"
+        f"   Reason=gres/gpu count reported lower than configured ({reported} < {configured}) [slurm@2025-03-01]\n"
+    )
+
+
+def accepted(count):
+    line = (
+        "slurmd: Gres Name=gpu Type=a100 Count=1 Index={0} ID=7696487 File=/dev/nvidia{0} Links=(null) Flags=HAS_FILE\n"
+    )
+    return "".join(map(line.format, range(count)))
+
+
+NO_PLUGIN = (
+    "[2025-03-01T10:00:00.001] We were configured to autodetect nvml functionality, "
+    "but we weren't able to find that lib when Slurm was configured.\n"
+)
+UNMATCHED = (
+    "gres/gpu: _normalize_sys_gres_types: Could not find an unused configuration record with a GRES type that is a "
+    "substring of system device `{}`. Setting system GRES type to NULL\n"
+)
+IGNORED = (
+    "warning: The following autodetected GPUs are being ignored:\n"
+    "    GRES[gpu] Type:(null) Count:1 Cores(32):0-15  Links:-1 Flags:HAS_FILE File:/dev/nvidia2 UniqueId:(null)\n"
+)
+WAIT = "error: Waiting for gres.conf file /dev/nvidia0\n"
+FATAL = WAIT + "fatal: can't stat gres.conf file /dev/nvidia0: No such file or directory\n"
+SOCKETS = (
+    "gres/gpu GRES autodetected core affinity 8-15 on node g1 doesn't match socket boundaries. (Socket 0 is cores 0-31)"
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (drained(3, 4) + accepted(3), "slurm-gres-count-lower"),
+        (drained(4, 8) + drained(0, 0, "IDLE").split("   Reason")[0].replace("g1", "g2"), "slurm-gres-count-lower"),
+        ("error: Setting node g1 state to DRAIN with reason:gres/gpu count too low (0 < 4)", "slurm-gres-count-lower"),
+        (drained(3, 4) + accepted(4), "slurm-gres-count-lower"),
+        (drained(3, 4, "IDLE+DRAIN") + accepted(4), None),
+        (drained(0, 4) + NO_PLUGIN, "slurm-autodetect-plugin-missing"),
+        (accepted(4) + NO_PLUGIN, "slurm-autodetect-plugin-missing"),
+        ("Configured with rsmi, but rsmi isn't enabled during the build.", "slurm-autodetect-plugin-missing"),
+        (NO_PLUGIN + accepted(4), None),
+        (NO_PLUGIN + "gpu/nvml: _get_system_gpu_list_nvml: 4 GPU system device(s) detected", None),
+        ("We were configured with nvml functionality, but that lib wasn't found", "slurm-autodetect-library-missing"),
+        (drained(0, 1) + UNMATCHED.format("nvidia_a30") + IGNORED, "slurm-gres-type-mismatch"),
+        (UNMATCHED.format("nvidia_a30") + IGNORED, "slurm-gres-type-mismatch"),
+        (drained(0, 1) + UNMATCHED.format("") + IGNORED, "amd-product-name-empty"),
+        (UNMATCHED.format("quadro_p400") + IGNORED + accepted(2), None),
+        (UNMATCHED.format("nvidia_a30"), None),
+        ("NodeName=g1 Gres=gpu:4\n" + UNMATCHED.format("a30") + "count too low", None),
+        ("NodeName=g1 CPUs=8\n   Gres=(null)\n" + IGNORED, "slurm-gres-unused"),
+        (
+            "slurm.conf:NodeName=g[1-4] \\\n Gres=gpu:a100:2\nName=gpu Type=v100 File=/dev/nvidia[0-1]",
+            "slurm-gres-type-mismatch",
+        ),
+        (
+            "NodeName=g[1-4] Gres=gpu:a100:2\n#Name=gpu Type=v100 File=/dev/x\nName=gpu Type=A100 File=/dev/nvidia0",
+            None,
+        ),
+        (FATAL, "slurm-gres-file-missing"),
+        (drained(0, 4) + FATAL, "slurm-gres-file-missing"),
+        (WAIT + "gres.conf file /dev/nvidia0 now exists", None),
+        (WAIT + "slurmd version 23.11.4 started", None),
+        (FATAL + accepted(1), None),
+        (f"   Reason={SOCKETS} [slurm@2025-03-01T10:00:00]", "slurm-cores-not-socket-aligned"),
+        (drained(0, 4) + f"error: _check_core_range_matches_sock: {SOCKETS}", "slurm-cores-not-socket-aligned"),
+        ("error: gres/gpu: invalid GRES core specification (0-63) on node g1", "slurm-cores-not-socket-aligned"),
+        (
+            "slurm 23.02.7\nNodeName=g1 Sockets=2 CoresPerSocket=32 Gres=gpu:1\nName=gpu File=/dev/nvidia0 Cores=0-7",
+            None,
+        ),
+    ],
+)
+def test_a_tickets_first_fault_is_its_cause(text, cause):
+    snapshot = Snapshot(1, slurm=read_log(text.splitlines()))
+    assert snapshot.slurm
+    faults = [finding.id for finding in findings(snapshot, inventory_of(snapshot)) if finding.severity != "note"]
+    assert next(iter(faults), None) == cause
