@@ -12,7 +12,7 @@ from gpucensus.model.filters import FilterArguments
 
 from .filters import add_filters
 from .options import add_from, add_json, add_quick, add_timeout, saved_machine
-from .output import plain, print_json, warn
+from .output import console, plain, print_json, warn
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -95,10 +95,12 @@ def _verify(args: Namespace) -> int:
     if args.json:
         print_json(findings=findings)
     elif findings:
+        from .render.diagnosis import _show_finding
+
+        out = console()
         for finding in findings:
-            print(plain(f"{finding.severity}: {finding.summary} [{finding.id}]"))
-            for line in (*finding.evidence, *finding.fix):
-                print(f"    {plain(line)}")
+            _show_finding(out, finding)
+            out.print()
     else:
         print("No fault was found in Slurm's GPU configuration.")
     return int(any(finding.severity == "error" for finding in findings))

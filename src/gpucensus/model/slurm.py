@@ -47,8 +47,8 @@ class Shortfall(Evidence):
     """slurmctld's reason for draining a node."""
 
     text: str
-    reported: int
-    configured: int
+    reported: int | None = None
+    configured: int | None = None
 
 
 class SlurmLog(Evidence):

@@ -13,9 +13,11 @@ from . import counts, files, masks, placement, syntax, types
 from .case import Case
 
 #: Causes come before their symptoms, so the lower count is last.
-RULES: tuple[Rule[Any], ...] = rules_in(syntax, files, types, placement, masks, counts)
+_ALL: tuple[Rule[Any], ...] = rules_in(syntax, files, types, placement, masks, counts)
+#: For the manual. The others foresee a cause that `diagnosis` explains.
+RULES = tuple(rule for rule in _ALL if rule.id.startswith("slurm-"))
 
 
 def findings(snapshot: Snapshot, inventory: Inventory) -> tuple[Finding, ...]:
     """Most important first. A fault of the GPU or its driver explains any of these, and belongs before them."""
-    return apply(RULES, Case(snapshot, snapshot.slurm, inventory)).findings if snapshot.slurm else ()
+    return apply(_ALL, Case(snapshot, snapshot.slurm, inventory)).findings if snapshot.slurm else ()

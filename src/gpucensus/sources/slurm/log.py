@@ -22,8 +22,9 @@ _LONGEST_LINE = 2000
 
 #: Every line that is read below holds one of these, in lower case. Other lines cost one search.
 _HINT = re.compile(
-    r"gres|slurm|name ?=|autodetect|gpu system device|that lib|during the build|gpu plugin|config-only|cores or links"
-    r"|state=|sockets|cputot=|taskplugin|constraindevices|substring of system"
+    r"gres(?!s)|slurm(?:d version|d started|dparameters|-wlm | [0-9])|name ?=|autodetect|gpu system device|that lib"
+    r"|during the build|gpu plugin|gpu_[a-z]+\.so|config-only|cores or links|state=|sockets|cputot=|taskplugin"
+    r"|constraindevices|substring of system"
 )
 
 #: A field of `SlurmLog`, and a message that belongs there. The group is its subject.
@@ -37,18 +38,20 @@ _MESSAGES = [
         ("missing_plugins", r"configured to autodetect (\w+) functionality, but we weren.t able to find"),
         ("missing_plugins", r"Configured with (\w+), but \w+ isn.t enabled during the build"),
         ("missing_plugins", r"(?:find|load) (?:the )?(?:specified )?(?:gpu )?plugin (?:name )?for gpu/(\w+)"),
+        ("missing_plugins", r"/gpu_([a-z]+)\.so\W{1,3}No such file"),
         ("missing_libraries", r"[Cc]onfigured with (\w+)(?: functionality)?, but that lib wasn.t found"),
         ("awaited_files", r"Waiting for gres\.conf file (/\S+)"),
         ("missing_files", r"can.t stat gres\.conf file (/[^\s:]+)"),
         ("refused_cores", r"core (?:specification|affinity) (\S+) (?:on|for) node \S+ doesn.t match socket boundar"),
         ("refused_cores", r"invalid GRES core specification(?: \(([^)]*)\))?"),
         ("refused_cores", r"Invalid GRES data for gpu, (?:Cores|CPUs)=(\S+)"),
+        ("refused_cores", r"^gres/gpu GRES (?:autode|core s)() "),
         ("contradicted", r"has mismatching Cores or Links from the device found()"),
     )
 ]
-_SHORTFALL = re.compile(
-    r"gres/gpu\S{0,80} count (?:reported lower than configured|too low) \((\d{1,6}) ?< ?(\d{1,6})\)"
-)
+#: `sinfo -R` cuts a reason after 20 characters.
+_SHORTFALL = re.compile(r"gres/gpu\S{0,80} count (?:repor[a-z ]{0,30}|too l(?:ow ?)?)(?:\((\d{1,6}) ?< ?(\d{1,6})\))?")
+_PLUGIN = re.compile(r"\bgpu_([a-z]+)\.so\b")
 _DETECTED = re.compile(r"\b(\d{1,4}) GPU system device")
 _PRINTED = re.compile(r"GRES\[gpu\] Type:.*?(?: File:(\S+)|$)")
 _VERSION = re.compile(r"(?:\bslurmd version |^slurm(?:-wlm)? |\bVersion=)(\d\d\.\d\d\.\d+)")
@@ -90,6 +93,7 @@ class _Reader:
         self.nodes: dict[str, dict[str, str]] = {}
         self.defaults: dict[str, str] = {}
         self.shown: dict[str, str] | None = None  # the node whose record scontrol is printing
+        self.plugins: set[str] = set()
         self.states: dict[str, str] = {}
         self.settings: dict[str, str] = {}
         self.version: str | None = None
@@ -108,12 +112,17 @@ class _Reader:
         self.ignoring = False
         if _STARTED.search(line):  # a missing file would have been fatal
             self._withdraw("awaited_files", "missing_files")
-        self._read_record(line)
+        if ".so" in line and "No such file" not in line:
+            self.plugins.update(_PLUGIN.findall(line))
+        if "=" in line:
+            self._read_record(line)
         self._read_message(line)
 
     def _read_message(self, line: str) -> None:
         if found := _SHORTFALL.search(line):
-            self.facts["shortfall"] = Shortfall(found[0], int(found[1]), int(found[2]))
+            if found[1]:
+                self.facts["shortfall"] = Shortfall(found[0], int(found[1]), int(found[2]))
+            self.facts.setdefault("shortfall", Shortfall(found[0].strip()))
             if "Reason=" in line and self.shown:
                 self.node = self.shown["nodename"] or self.node
             elif named := _NODE.search(line):
@@ -193,6 +202,8 @@ class _Reader:
             gres_lines=tuple(self.gres_lines) or None,
             node_lines=tuple(nodes) or None,
             settings=self.settings,
+            # Every Slurm has the generic one, so a listing that shows it was not narrowed to one vendor.
+            plugins=tuple(sorted(self.plugins)) if "generic" in self.plugins else None,
             log=log,
         )
 
