@@ -76,6 +76,10 @@ def test_each_cause_is_told_once_and_from_either_side(other, summaries):
     assert len(told(other, USUAL)) == len(summaries)
 
 
+def test_the_last_card_keeps_its_links_to_the_switches():
+    assert told(h100_node(slots=SLOTS[:2]), h100_node(slots=SLOTS[:1])) == ["1 GPU, not 2", "0000:3b:00.0 is missing"]
+
+
 def test_another_slot_is_only_a_note():
     result = diff(USUAL, h100_node(2, slots=(*SLOTS[:-1], "0000:e1:00.0")))
     assert result.equal

@@ -58,6 +58,8 @@ def gather_fleet(
 
     `timeout` is for a driver there, and `node_timeout` for the node's whole answer. `folder` gets each as it arrives.
     """
+    if os.name != "posix":
+        raise InputError("gathering from nodes needs Linux or macOS; --from DIR works here")
     need_extra("ClusterShell", "gathering from nodes")
     from gpucensus.sources.remote.gather import gather
     from gpucensus.sources.remote.nodes import expand

@@ -48,26 +48,28 @@ def run(args: Namespace) -> int:
         ):
             raise InputError(f"cannot write {args.html}: give a file in a folder that exists")
     result = _fleet(args)
-    if args.json:
-        fields = ("example", "description", "differences", "notes", "findings")
-        groups = [
-            {
-                "nodes": group.nodes,
-                "nodeset": fold_names(group.nodes),
-                **{name: getattr(group, name) for name in fields},
-            }
-            for group in result.groups
-        ]
-        print_json(groups=groups, failed=list(result.failed), reasons=result.failed)
-    else:
+    try:
+        _print(result, as_json=args.json)
+    finally:  # a closed pipe must not cost the page, nor a full disk the report
+        if args.html:
+            from .render.fleet_page import render_page
+
+            saving.write_atomically(args.html, render_page(result).encode())
+    return 0 if result.uniform else 1
+
+
+def _print(result: Fleet, *, as_json: bool) -> None:
+    if not as_json:
         from .render.comparison import show_fleet
 
         show_fleet(result)
-    if args.html:
-        from .render.fleet_page import render_page
-
-        saving.write_atomically(args.html, render_page(result).encode())
-    return 0 if result.uniform else 1
+        return
+    fields = ("example", "description", "differences", "notes", "findings")
+    groups = [
+        {"nodes": group.nodes, "nodeset": fold_names(group.nodes), **{name: getattr(group, name) for name in fields}}
+        for group in result.groups
+    ]
+    print_json(groups=groups, failed=list(result.failed), reasons=result.failed)
 
 
 def _fleet(args: Namespace) -> Fleet:

@@ -6,7 +6,7 @@ to change a profile. So equal nodes may get two fingerprints, which costs time; 
 
 from __future__ import annotations
 
-from hashlib import sha256
+from hashlib import blake2b
 from typing import Any
 
 from msgspec import msgpack
@@ -27,7 +27,7 @@ def fingerprint(snapshot: Snapshot) -> bytes:
 
 
 def digest(value: object) -> bytes:
-    return sha256(msgpack.encode(value)).digest()
+    return blake2b(msgpack.encode(value), digest_size=16).digest()
 
 
 class _Blinder:

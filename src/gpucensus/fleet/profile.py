@@ -100,7 +100,7 @@ def profile_of(snapshot: Snapshot, inventory: Inventory, findings: tuple[Finding
 
 
 def _fact(title: str, id: str, value: object, *, harmless: bool = False) -> Iterator[tuple[str, Fact]]:
-    if value is not None:
+    if value not in (None, ""):
         yield title, Fact(id, ("no", "yes")[value] if isinstance(value, bool) else str(value), harmless)
 
 
@@ -122,7 +122,12 @@ def _card(
         type=device.type,
         pci_id=device.pci_id,
         witnesses=(*witnesses, *dict.fromkeys(API_TITLES[view.api] for view in views)),
-        facts=dict([*_card_facts(device, function), *_partition_facts(snapshot, device), *_health_facts(device)]),
+        facts={
+            **dict(_card_facts(device, function)),
+            **dict(_partition_facts(snapshot, device)),
+            **dict(_health_facts(device)),
+            **dict(_switch_facts(snapshot, views)),
+        },
         peers=None if device.peers is None else direct,
     )
 
@@ -142,10 +147,6 @@ def _card_facts(device: Device, function: PciFunction | None) -> Iterator[tuple[
         if link.width and not (function and function.asleep):
             yield from _fact("link width", "link-width", f"x{link.width}")
         yield from _fact("top link speed", "link-max-speed", link.max_speed and f"{link.max_speed:g} GT/s")
-    if device.peers is not None and device.vendor == "nvidia":
-        # Two cards share as many as the poorer has, so the most is this card's own number.
-        switched = max((peer.links for peer in device.peers if peer.kind == "nvswitch"), default=0)
-        yield from _fact("links to NVSwitches", "peer-links", switched)
     yield from _fact("access", "access", device.access)
     yield from _fact("revision", "board", device.revision, harmless=True)
     yield from _fact("board", "board", device.subsystem_id, harmless=True)
@@ -178,6 +179,15 @@ def _health_facts(device: Device) -> Iterator[tuple[str, Fact]]:
         yield from _fact("row remap pending", "health", health.remap_pending)
         yield from _fact("row remap failed", "health", health.remap_failed)
         yield from _fact("fabric state", "health", health.fabric_state)
+
+
+def _switch_facts(snapshot: Snapshot, views: list[View]) -> Iterator[tuple[str, Fact]]:
+    """From NVML itself: a card's peers would blame it for a neighbour's dead link."""
+    for view in views:
+        if view.api == "nvml" and view.position is not None:
+            links = snapshot.probes[view.probe].devices[view.position].nvlinks
+            if links is not None and all(link.switch is not None for link in links):
+                yield from _fact("links to NVSwitches", "peer-links", sum(bool(link.switch) for link in links))
 
 
 def _answer(probe: Probe, views: list[list[View]], unplaced: tuple[View, ...]) -> Answer:

@@ -3,8 +3,10 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -53,6 +55,7 @@ def ssh(tmp_path_factory):
             options = [] if configured else [f"--ssh-options=-F {home}/ssh_config"]
             return gpucensus("fleet", "--remote-command", shlex.join(COMMAND), *options, *args, prefix=inside, env=env)
 
+        fleet.inside = inside
         fleet.options = f"-F {home}/ssh_config"
         fleet.logins = lambda node: (home / f"{node}.log").read_text().count("Accepted publickey")
         yield fleet
@@ -112,6 +115,17 @@ def test_a_mended_node_is_no_longer_failed_and_a_failed_one_keeps_its_snapshot(s
     ssh("-w", "n1,n5", "--quick", "-o", tmp_path)
     assert sorted(os.listdir(tmp_path)) == ["n1.json", "n5.failed", "n5.json"]
     assert (tmp_path / "n5.json").read_text() == "from before"
+
+
+def test_an_interrupted_run_keeps_what_arrived_and_blames_no_node(ssh, tmp_path):
+    options = [f"--ssh-options={ssh.options}", "--remote-command", shlex.join(COMMAND), "--quick", "-o", tmp_path]
+    with subprocess.Popen([*ssh.inside, *COMMAND, "fleet", "-w", "n1,stuck", *options], stderr=subprocess.PIPE) as run:
+        while not (tmp_path / "n1.json").exists():
+            assert run.poll() is None
+            time.sleep(0.1)
+        run.send_signal(signal.SIGINT)
+        assert (run.wait(30), os.listdir(tmp_path)) == (130, ["n1.json"])
+        assert b"Traceback" not in run.stderr.read()
 
 
 def test_the_sites_groups_and_ssh_options_apply(ssh, tmp_path):

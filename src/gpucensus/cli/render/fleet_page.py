@@ -31,7 +31,7 @@ def render_page(fleet: Fleet) -> str:
     engine = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_text
     )
-    engine.filters.update(fold=fold_names, worded=worded, size=words.size, link=_link, apis=_apis, topology=_topology)
+    engine.filters.update(fold=_node_set, worded=worded, size=words.size, link=_link, apis=_apis, topology=_topology)
     engine.filters["number"] = "{:,}".format
 
     places = {node: rank + 1 for rank, group in enumerate(fleet.groups) for node in group.nodes}
@@ -56,6 +56,11 @@ def render_page(fleet: Fleet) -> str:
 def _text(value: object) -> object:
     """Escaping leaves control characters, and those that turn the writing direction round."""
     return value if isinstance(value, Markup) else "" if value is None else plain(value)
+
+
+def _node_set(nodes: Sequence[str]) -> Markup:
+    """A line may break after a comma."""
+    return Markup(",<wbr>").join(plain(fold_names(nodes)).split(","))
 
 
 def _link(device: Device) -> str | None:
