@@ -118,9 +118,30 @@ def test_a_card_that_only_an_api_could_show_is_missing_from_that_api():
     assert told(*seen) == ["7 GPUs, not 8", "0000:c1:00.0 is missing from NVML"]
 
 
+def test_cards_that_the_other_side_cannot_rule_out_are_mentioned():
+    result = diff(Snapshot(1, bus=USUAL.bus), Snapshot(1, probes=(h100_node(slots=SLOTS[:1]).probe("nvml"),)))
+    assert [(each.id, each.summary[:6]) for each in result.differences] == [("not-compared", "7 GPUs")]
+
+
 def test_two_machines_with_no_evidence_in_common_are_not_called_equal():
     with pytest.raises(InputError, match="nothing to compare"):
         diff(Snapshot(1, bus=USUAL.bus), Snapshot(1, probes=(Probe("opencl", "ok", platforms=(Platform("a"),)),)))
+
+
+def test_a_finding_on_one_side_is_a_difference_with_its_fix():
+    broken = with_probe(
+        OTHER, "cuda", status="failed", devices=(), error=Failure("cuInit", 34, "CUDA_ERROR_STUB_LIBRARY")
+    )
+    result = diff(USUAL, broken)
+    assert "cuda-stub-library" in [each.id for each in result.differences]
+    assert [finding.id for finding in result.findings if finding.fix] == ["cuda-stub-library"]
+    assert "free of the error cuda-stub-library" in [each.summary for each in diff(broken, USUAL).differences]
+    assert diff(quick(USUAL), broken).equal and diff(broken, quick(USUAL)).equal
+
+
+def test_a_finding_counts_when_the_evidence_that_both_have_gives_it():
+    held = with_card(quick(OTHER), C1, driver="vfio-pci")
+    assert "vfio-pci-bound" in [each.id for each in diff(USUAL, held).differences]
 
 
 def amd(root, linked=(1, 2, 3), **last):

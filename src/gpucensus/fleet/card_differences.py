@@ -29,6 +29,9 @@ def presence(match: Match) -> Iterator[Difference]:
             yield Difference("device-count", "warning", f"{count(here, noun)}, not {there}", (), str(here), str(there))
         yield from _unmatched(match, missing, "missing", "from", ours.captured)
         yield from _unmatched(match, extra, "extra", "in", theirs.captured)
+        if unsettled := len(only_here) + len(only_there) - len(extra) - len(missing):
+            summary = f"{count(unsettled, noun)} shown by one side only, which the other's evidence cannot rule out"
+            yield Difference("not-compared", "note", summary)
 
 
 def _absent(cards: list[Card], captured: Sequence[str]) -> list[Card]:
@@ -67,6 +70,8 @@ def _card_changes(match: Match, ours: Card, theirs: Card) -> Iterator[Difference
         names = [f"{c.name} ({c.type}, {c.pci_id})" if ours.name == theirs.name else c.name for c in (ours, theirs)]
         yield change("device-type", "model", *names)
         match.recounted.update(ours.witnesses, theirs.witnesses)
+    elif ours.name != theirs.name and not (ours.pci_id and theirs.pci_id):  # two tools' words, or two models
+        yield change("device-name", "named", ours.name, theirs.name, harmless=True)
     for title, fact, other in changed(ours.facts, theirs.facts):
         if fact.id == "partitions":
             match.recounted.update(ours.witnesses, theirs.witnesses)

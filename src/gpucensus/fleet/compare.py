@@ -41,8 +41,10 @@ def differences(reference: Specimen, specimen: Specimen) -> Iterator[Difference]
 def overlap(one: Specimen, other: Specimen) -> bool:
     """Whether having no difference says anything."""
     match = Match(one.profile, other.profile)
-    shared = set(match.ours.captured) & set(match.theirs.captured)
-    return bool(shared or match.pairs or match.ours.answers.keys() & match.theirs.answers.keys())
+    ours, theirs = match.ours, match.theirs
+    if match.pairs or ours.answers.keys() & theirs.answers.keys():
+        return True
+    return not (ours.cards or theirs.cards) and not set(ours.captured).isdisjoint(theirs.captured)
 
 
 def not_compared(one: Specimen, other: Specimen) -> tuple[str, ...]:

@@ -65,9 +65,19 @@ def gather(
                 task.resume(timeout=seconds * (math.ceil(len(nodes) / settings["fanout"]) + 1))
         else:
             shares = gpu_shares() if srun else {}
-            for node in nodes:  # a worker each, so that one can be stopped alone
-                line = step_command(node, command, seconds, shares.get(node)).replace("%", "%%") if srun else command
-                task.shell(line, nodes=node, remote=not srun, tree=False, **options)
+            turns = iter(nodes)
+
+            def start_next() -> None:
+                """A worker each, so that one can be stopped alone. Waiting workers would slow the engine down."""
+                if node := next(turns, None):
+                    line = (
+                        step_command(node, command, seconds, shares.get(node)).replace("%", "%%") if srun else command
+                    )
+                    task.shell(line, nodes=node, remote=not srun, tree=False, **options)
+
+            listener.on_close = start_next
+            for _ in range(settings["fanout"]):
+                start_next()
             task.resume()
     except (TopologyError, configparser.Error) as error:
         raise InputError(f"cannot use ClusterShell's topology.conf: {error}") from None
@@ -110,6 +120,7 @@ class _Listener(EventHandler):  # type: ignore[misc]
     def __init__(self, nodes: Sequence[str], receive: Receiver, seconds: float) -> None:
         self.waiting = dict.fromkeys(nodes)
         self.deaf = False  # stopping the run is no news of any node
+        self.on_close: Callable[[], None] = lambda: None
         self._receive, self._seconds = receive, seconds
         self._replies: dict[str, Reply] = {}
 
@@ -132,10 +143,13 @@ class _Listener(EventHandler):  # type: ignore[misc]
             self.finish(node, "its gateway failed" if rc == os.EX_PROTOCOL else rc)
 
     def ev_close(self, worker: Any, timedout: bool) -> None:
-        if timedout and not self.deaf:
-            late = worker.nodes if len(worker.nodes) == 1 else worker.iter_keys_timeout()
-            for node in list(late):
+        if self.deaf:
+            return
+        if timedout:
+            for node in list(worker.nodes if len(worker.nodes) == 1 else worker.iter_keys_timeout()):
                 self.finish(node, f"no answer within {self._seconds:g} s")
+        worker.current_msg = None  # the task keeps its workers, and each its last line: a whole snapshot
+        self.on_close()
 
 
 class _Stopper(EventHandler):  # type: ignore[misc]
