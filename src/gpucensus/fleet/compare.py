@@ -19,7 +19,7 @@ from .wording import listed
 def compare(reference: Snapshot, other: Snapshot) -> Comparison:
     base, specimen = Specimen(reference), Specimen(other)
     found = sorted(differences(base, specimen), key=lambda difference: difference.severity == "note")
-    if not found and not overlap(base, specimen):
+    if all(difference.severity == "note" for difference in found) and not overlap(base, specimen):
         held = [listed(side.profile.captured) or "too little" for side in (base, specimen)]
         raise InputError(f"there is nothing to compare: the first shows {held[0]}, and the second {held[1]}")
     ids = {difference.id for difference in found}
