@@ -2,6 +2,7 @@ import fcntl
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 from msgspec.structs import replace
@@ -157,6 +158,18 @@ def test_no_probe_starts_while_another_check_runs(tmp_path, monkeypatch):
     with open(tmp_path / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert "still running" in said(None, count=1, lock_file=lock.name)[0][1]
+
+
+def test_a_hang_in_the_kernels_files_is_left_behind_and_holds_off_the_next_check(tmp_path, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr(watch, "read_machine", lambda _: release.wait())
+    monkeypatch.setattr(watch, "_TURN", 0.1)
+    options = {"count": 1, "lock_file": str(tmp_path / "lock"), "timeout": 0.1}
+    try:
+        assert said(None, **options) == [("warning", "the kernel's files about the GPUs cannot be read in time")]
+        assert "still running" in said(None, **options)[0][1]
+    finally:
+        release.set()
 
 
 def test_another_file_is_not_taken_for_the_lock(tmp_path):

@@ -16,7 +16,7 @@ def test_folding_keeps_exactly_the_names(members, other):
 
 
 def test_runs_become_ranges():
-    assert fold(["gpu003", "gpu001", "gpu002", "gpu010", "n9", "n10", "login"]) == "gpu[001-003,010],login,n[9-10]"
+    assert fold(["gpu003", "gpu001", "gpu002", "gpu010", "n9", "n10", "login"]) == "gpu[001-003,010],n[9-10],login"
 
 
 @pytest.mark.parametrize("text", ["n[1-", "n[3-1]", "n[]", "n[a]", "n[1,,2]", "n]", "n[[1]]"])

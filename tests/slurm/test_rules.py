@@ -88,6 +88,17 @@ def test_a_blank_name_is_the_cause_under_autodetect_and_harmless_without_types(t
     assert verdicts(tmp_path, snapshot, "gpu:2", "AutoDetect=rsmi") == []
 
 
+def test_autodetect_names_a_mig_instance_after_the_start_of_its_cards_name(tmp_path):
+    slices = tuple(ApiDevice(n, gpu_instance=n + 1, compute_instance=0, profile="3g.20gb") for n in range(2))
+    name = "NVIDIA A100-SXM4-40GB"
+    cards = (
+        ApiDevice(0, pci="0000:17:00.0", name=name, partitions=slices),
+        ApiDevice(1, pci="0000:b1:00.0", name=name),
+    )
+    snapshot = replace(census.load(with_mig(tmp_path / "machine").root), probes=(Probe("nvml", "ok", devices=cards),))
+    assert verdicts(tmp_path, snapshot, "gpu:a100:1,gpu:nvidia_a100_3g.20gb:2", "AutoDetect=nvml") == []
+
+
 def test_an_older_slurm_takes_part_of_a_socket(tmp_path):
     snapshot = replace(census.load(nvidia_pair(tmp_path / "machine").root), slurm=Slurm(version="23.11.4"))
     found = verdicts(tmp_path, snapshot, "gpu:2", f"{N}1 Cores=0-1; {N}0 Cores=6-7")

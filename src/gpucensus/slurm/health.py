@@ -41,7 +41,9 @@ def on_offer(snapshot: Snapshot, inventory: Inventory, units: Sequence[Unit]) ->
         return (), 0
     if case.detectable:
         found = pairing(case)
-        meant += [unit for unit, _, _ in found.paired] + [unit for unit, name in found.spare if not name]
+        meant += [unit for unit, _, _ in found.paired]
+        # Types that reach no GPU at all are a fault of the files, which is for `verify` to report.
+        meant += [unit for unit, name in found.spare if not name or not meant]
     elif case.lacking or not all(entry.files[0].startswith(("/dev/nvidia", "/dev/dri/rend")) for entry in case.kept):
         return units, total
     ids = {unit.device.id for unit in meant}

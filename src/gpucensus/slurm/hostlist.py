@@ -8,6 +8,7 @@ from itertools import product
 from math import prod
 
 from gpucensus.model.limits import DEVICES
+from gpucensus.model.nodenames import fold_names
 
 _Span = tuple[int, int, int]  # first, last, and the width that zeros fill
 _Pattern = list[str | list[_Span]]
@@ -87,22 +88,7 @@ def _match(part: str | list[_Span], name: str, start: int) -> Iterator[int]:
 
 
 def fold(names: Iterable[str]) -> str:
-    """Only the number at the end of a name is folded, which every Slurm reads."""
-    numbers: dict[str, list[str]] = {}
-    folded = []
-    for name in set(names):
-        prefix = name.rstrip("0123456789")
-        if prefix and 0 < len(name) - len(prefix) <= _DIGITS:
-            numbers.setdefault(prefix, []).append(name[len(prefix) :])
-        else:
-            folded.append(name)
-    for prefix, endings in numbers.items():
-        runs: list[list[str]] = []
-        for digits in sorted(endings, key=lambda digits: (len(digits), digits)):
-            if runs and digits == str(int(runs[-1][1]) + 1).zfill(len(runs[-1][0])):
-                runs[-1][1] = digits
-            else:
-                runs.append([digits, digits])
-        ranges = ",".join(first if first == last else f"{first}-{last}" for first, last in runs)
-        folded.append(f"{prefix}[{ranges}]" if len(endings) > 1 else prefix + ranges)
-    return ",".join(sorted(folded))
+    """Only a number at the end of a name is folded: older Slurm reads no text after a range."""
+    distinct = set(names)
+    numbered = {name for name in distinct if re.search(r"[^0-9][0-9]{1,18}\Z", name)}
+    return ",".join(filter(None, [fold_names(numbered), *sorted(distinct - numbered)]))

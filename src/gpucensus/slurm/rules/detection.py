@@ -47,4 +47,6 @@ def detected_name(case: Case, unit: Unit) -> str | None:
     name = name.strip().lower()
     if not (card.vendor == "amd" and case.older_than(25, 5)):
         name = name.replace(" ", "_")
-    return f"{name}_{unit.device.profile}" if unit.device.partition == "mig" else name
+    if unit.device.partition == "mig":  # nvidia_a100_3g.20gb, on an nvidia_a100-sxm4-40gb
+        return f"{name.partition('-')[0]}_{unit.device.profile}"
+    return name

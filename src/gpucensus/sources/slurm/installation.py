@@ -59,7 +59,7 @@ def version() -> str | None:
 
 
 def gpu_plugins(plugin_dir: str | None) -> tuple[str, ...] | None:
-    """None when no folder is seen to be Slurm's, which always holds the GRES plugin for GPUs."""
+    """None when Slurm's folder is not found. One that slurm.conf does not name is known by the GRES plugin in it."""
     if plugin_dir:
         folders = [glob.escape(folder) for folder in plugin_dir.split(":")]
     elif slurmd := _find("slurmd"):
@@ -68,7 +68,8 @@ def gpu_plugins(plugin_dir: str | None) -> tuple[str, ...] | None:
     else:
         return None
     names = {os.path.basename(path) for folder in folders for path in glob.glob(f"{folder}/g*.so")}
-    if not names & {"gres_gpu.so", "gpu_generic.so"}:
+    named = plugin_dir and any(map(os.path.isdir, plugin_dir.split(":")))
+    if not named and "gres_gpu.so" not in names:
         return None
     return tuple(sorted(name[4:-3] for name in names if name.startswith("gpu_")))
 
