@@ -92,8 +92,8 @@ def _passed_over(case: Case, library: Library | None, kind: str, evidence: list[
 def stub(case: Case) -> Iterator[Claim]:
     errors, chosen, unversioned = failures(case, "cuda", 34), libcuda(case), case.library("libcuda.so")
     failing = bool(case.failures("cuda") or case.said("program-sees-no-gpu"))
-    stubs = [each for each in (chosen, unversioned) if each and lies_in(each, "stubs") and (each.loaded or failing)]
-    guess = None if chosen else _on_search_path(case, "stubs")
+    stubs = [each for each in (chosen, unversioned) if each and lies_in(each, "stubs") and (each.loaded or errors)]
+    guess = None if chosen and chosen.loaded else _on_search_path(case, "stubs")
     vague = failing and all(failure.code in (None, 35, 100, 999) for failure in case.failures("cuda"))
     if (
         errors
@@ -131,7 +131,7 @@ def wsl_shadowed(case: Case) -> Iterator[Claim]:
     ]
     chosen = libcuda(case)
     failing = bool(case.failures("cuda", 100) or case.said("program-sees-no-gpu"))
-    if (chosen in native and not case.works("cuda")) or (
+    if (chosen and chosen.loaded and chosen in native and not case.works("cuda")) or (
         failing and (native or packages) and case.environment.get("CUDA_VISIBLE_DEVICES") is None
     ):
         folder = posixpath.dirname(native[0].path or "") if native else None

@@ -152,7 +152,7 @@ def dangling(case: Case) -> Iterator[Claim]:
         missing = [each for each in case.system.libraries if each.path is None and stem]
         needs = [each.name for each in missing if _stem(each.needed_by) in (stem, _stem(manifest.real) or stem)]
         reports = [message for message in refusals if stem and stem in message.line]
-        absent = manifest.found is False or (manifest.found is None and any(_stem(m.name) == stem for m in missing))
+        absent = manifest.found is False or (manifest.found is None and any(m.name == manifest.library for m in missing))
         claimed.update(reports)
         if absent or needs or reports or manifest.foreign or manifest.library == "":
             fault = f"needs {listing(needs)}, which is missing" if needs else "cannot be loaded"
