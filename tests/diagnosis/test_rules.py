@@ -33,7 +33,9 @@ def _cases():
         found = re.findall(r"(?ms)^== (\w+) (\S+)(?: but (\S+))?: ([^\n]*)\n(.*?)(?=^== |\Z)", file.read_text())
         for verdict, id, other, title, body in found:
             text = re.sub(r"(?m)^@(\S+)$", lambda name: PARTS[name[1]], re.sub(r"(?m)^=> .*\n", "", body))
-            yield pytest.param(verdict, id, other, text, re.findall(r"(?m)^=> (.*)", body), id=f"{verdict} {id}: {title}")
+            yield pytest.param(
+                verdict, id, other, text, re.findall(r"(?m)^=> (.*)", body), id=f"{verdict} {id}: {title}"
+            )
 
 
 CASES = list(_cases())

@@ -88,7 +88,8 @@ def root_cause(snapshot: Snapshot, timeout: float = TIMEOUT) -> Finding | None:
     """For the evidence that a failed check of this machine holds. It asks the other APIs, and computes nothing."""
     others = [ProbeRequest(api) for api in APIS if snapshot.probe(api) is None]
     diagnosis = judge(_investigated(replace(snapshot, probes=snapshot.probes + run_probes(others, timeout)), timeout))
-    return diagnosis.cause or next((finding for finding in diagnosis.findings if finding.id in _TELLING_NOTES), None)
+    telling = (each for each in diagnosis.findings if each.severity == "error" or each.id in _TELLING_NOTES)
+    return next(telling, diagnosis.cause)
 
 
 def rule_books() -> dict[str, Sequence[Rule[Any]]]:

@@ -6,19 +6,21 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
+from gpucensus.inventory.catalog import vendor_key
 from gpucensus.model.devices import Device, Inventory, View
 from gpucensus.model.experiments import Change, Experiment
 from gpucensus.model.kernel import PciFunction
 from gpucensus.model.messages import Message, MessageKind
-from gpucensus.model.probes import Api, Failure, Probe
+from gpucensus.model.probes import APIS, Api, Failure, Probe
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.model.system import Library
 
 #: Each vendor's own APIs, the main one first, and the kernel drivers under which they work.
 OWN_APIS: dict[str, tuple[Api, ...]] = {"nvidia": ("cuda", "nvml"), "amd": ("hip", "hsa"), "intel": ("level-zero",)}
-DRIVERS = {"nvidia": ("nvidia",), "amd": ("amdgpu", "fglrx"), "intel": ("i915", "xe")}
+DRIVERS = {"nvidia": ("nvidia",), "amd": ("amdgpu", "fglrx", "fglrx_pci"), "intel": ("i915", "xe")}
 VENDOR_OF_DRIVER = {driver: vendor for vendor, drivers in DRIVERS.items() for driver in drivers}
 COMPUTE_APIS: tuple[Api, ...] = ("cuda", "hip", "hsa", "level-zero", "opencl")
+NO_GPUS = ("", "NoDevFiles", "-1")  # the mask that schedulers give a job which asked for none
 
 _JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE", "PBS_JOBID", "LSB_JOBID")
 
@@ -39,11 +41,14 @@ class Case:
         self.container = snapshot.host.container
         self._functions = {function.address: function for function in snapshot.bus.functions} if snapshot.bus else {}
         self._by_address = {gpu.pci: gpu for gpu in self.gpus if gpu.pci}
+        self._by_vendor: dict[str | None, list[Device]] = {}
+        for gpu in self.gpus:
+            self._by_vendor.setdefault(gpu.vendor, []).append(gpu)
 
     # Cards
 
     def cards(self, vendor: str | None) -> list[Device]:
-        return [gpu for gpu in self.gpus if gpu.vendor == vendor]
+        return self._by_vendor.get(vendor, [])
 
     def card_at(self, address: str | None) -> Device | None:
         return self._by_address.get(address or "")
@@ -98,6 +103,10 @@ class Case:
             for probe in self.probes(*apis)
         )
 
+    def failing(self, *apis: Api) -> bool:
+        """Whether one of these disappoints, or a program finds no GPU without saying through which."""
+        return self.disappoints(*apis) or bool(self.said("program-sees-no-gpu"))
+
     def installed(self, *apis: Api) -> bool:
         return any(probe.status != "absent" for probe in self.probes(*apis))
 
@@ -141,14 +150,19 @@ class Case:
         )
 
     @cached_property
+    def surveyed(self) -> bool:
+        """Whether every API was asked. Otherwise, that one was asked shows that somebody wants it."""
+        return all(self.probes(api) for api in APIS)
+
+    @cached_property
     def in_job(self) -> bool:
         return any(self.environment.get(name) for name in _JOB_VARIABLES)
 
     @cached_property
     def job_has_gpus(self) -> bool:
-        return any(self.environment.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")) or (
-            self.environment.get("SLURM_GPUS_ON_NODE") not in (None, "", "0")
-        )
+        names = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+        named = any((self.environment.get(name) or "") not in NO_GPUS for name in names)
+        return named or self.environment.get("SLURM_GPUS_ON_NODE") not in (None, "", "0")
 
     @cached_property
     def nvidia_version(self) -> str | None:
@@ -185,8 +199,6 @@ class Case:
         return view.position is None or self.snapshot.probes[view.probe].devices[view.position].error is None
 
     def _vendor_of(self, view: View) -> str | None:
-        from gpucensus.inventory.catalog import vendor_key
-
         vendor_id = self.snapshot.probes[view.probe].devices[view.position or 0].vendor_id
         by_api = (vendor for vendor in ("nvidia", "amd") if view.api in apis_of(vendor)[:-2])
         return next(by_api, vendor_key(vendor_id) if vendor_id else None)

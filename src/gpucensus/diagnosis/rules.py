@@ -42,6 +42,8 @@ class Claim(Struct, frozen=True):
     blocks: Sequence[Api] = ()
     #: It folds into an earlier claim that blocks the same. A candidate always does.
     symptom: bool = False
+    #: This many of `devices` are well, but it is not known which.
+    spare: int = 0
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -96,7 +98,7 @@ def apply(rules: Iterable[Rule[Subject]], subject: Subject) -> Diagnosis:
         if claim.severity is None:
             continue
         if claim.symptom and (causes := blocked.causes_of(claim)):
-            for cause in causes:
+            for cause in causes if claim.severity != "note" else ():
                 merged[cause].append(Claim(None, "", evidence=[f"as a result: {claim.summary}"]))
             continue
         key = (each.id, claim.severity, claim.summary)
@@ -133,10 +135,13 @@ class _Blocks:
 
     def causes_of(self, claim: Claim) -> list[_Key]:
         """Empty unless they account for all that the claim blocks."""
-        found = [self._of_any.get(api) for api in claim.blocks if not claim.ids]
-        for device in claim.ids:
-            found += [self._of_device.get((device, api)) or self._of_device.get((None, api)) for api in claim.blocks]
-        return [] if None in found else list(dict.fromkeys(filter(None, found)))
+        found = [
+            [self._of_device.get((device, api)) or self._of_device.get((None, api)) for api in claim.blocks]
+            for device in claim.ids
+        ] or [[self._of_any.get(api) for api in claim.blocks]]
+        if sum(None in causes for causes in found) > claim.spare:
+            return []
+        return list(dict.fromkeys(cause for causes in found for cause in causes if cause))
 
 
 def _finding(key: _Key, claims: list[Claim]) -> Finding:

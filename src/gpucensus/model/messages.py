@@ -42,6 +42,7 @@ MessageKind = Literal[
     # Services and tools
     "library-version",  # of NVML
     "no-devices",  # nvidia-smi's answer
+    "tool-not-found",  # the shell has no nvidia-smi
     "no-mig-devices",
     "fabric-manager-mismatch",
     "fabric-manager-idle",

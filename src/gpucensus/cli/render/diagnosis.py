@@ -27,9 +27,6 @@ _SHOWN_DEVICES = 16
 
 def show(snapshot: Snapshot, grid: Sequence[Passage], diagnosis: Diagnosis) -> None:
     out = console()
-    if snapshot.recognised:
-        _paragraph(out, f"Recognised: {', '.join(snapshot.recognised)}.", style="dim")
-        out.print()
     if grid:
         _show_grid(out, grid)
         out.print()
@@ -45,13 +42,13 @@ def show(snapshot: Snapshot, grid: Sequence[Passage], diagnosis: Diagnosis) -> N
 
 def _show_grid(out: Console, grid: Sequence[Passage]) -> None:
     """Each model's name stands once, above its cards."""
-    width = max(len(plain(each.device)[:20]) for each in grid) + 2
+    width = max(len(plain(each.device)[:14]) for each in grid) + 2
     out.print(Text(f"{'GPU':{width}}  {'  '.join(report.LAYERS)}", "dim"), soft_wrap=True)
     name = None
     for each in grid:
         if each.name != name:
             _paragraph(out, name := each.name, style="bold")
-        row = Text(f"  {plain(each.device)[:20]}".ljust(width))
+        row = Text(f"  {plain(each.device)[:14]}".ljust(width))
         for layer, mark in zip(report.LAYERS, report.marks(each), strict=True):
             row.append("  ").append(mark.ljust(len(layer)), _STYLES[mark])
         row.rstrip()

@@ -27,6 +27,11 @@ def headline(finding: Finding) -> str:
 
 def closing(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
     """What is left to say after the findings."""
+    for program in snapshot.programs:
+        if program.python and not diagnosis.cause:
+            backend = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "XPU", "cpu": "the CPU"}.get(program.backend or "")
+            built = " ".join(filter(None, ["is built for", backend, program.runtime]))
+            yield f"{program.name} {built if backend else 'does not show which GPUs it was built for'}."
     if diagnosis.candidates:
         yield f"The evidence allows, but does not settle: {', '.join(diagnosis.candidates)}."
     elif diagnosis.cause is None:

@@ -33,7 +33,8 @@ def _missing(case: Case, vendor: str, api: Api) -> list[Device]:
     if api != "nvml":  # a process gets one MIG instance, and Vulkan none
         cards = [gpu for gpu in cards if not (gpu.health and gpu.health.mig_enabled and gpu.partitions)]
     missing = [gpu for gpu in cards if not case.listed(gpu, api)]
-    return missing if _asked(case, api) and len(missing) > len(case.unplaced(vendor, api)) else []
+    asked = _asked(case, api) or (api == "nvml" and case.said("no-devices"))
+    return missing if asked and len(missing) > len(case.unplaced(vendor, api)) else []
 
 
 def _serves(case: Case, vendor: str, api: Api) -> bool:
@@ -54,7 +55,7 @@ def _withheld(case: Case, gpu: Device, api: Api | None = None) -> str | None:
         *OWN_APIS[vendor]
     )
     if not case.listed(gpu, *OWN_APIS[vendor]):
-        if case.in_job and (some or not case.job_has_gpus):
+        if case.in_job and (some or not case.job_has_gpus) and gpu.access != "granted":
             return "the scheduler gave this job other GPUs, or none"
         if gpu.access == "denied" and any(code in gpu.sources.get("access", "") for code in ("EPERM", "ENOENT")):
             return (
@@ -80,7 +81,7 @@ def _withheld(case: Case, gpu: Device, api: Api | None = None) -> str | None:
 )
 def hidden_on_purpose(case: Case) -> Iterator[Claim]:
     for vendor in DRIVERS:
-        asked = any(_asked(case, api) for api in OWN_APIS[vendor])
+        asked = any(_asked(case, api) for api in OWN_APIS[vendor]) or case.said("no-devices")
         for gpu in case.cards(vendor):
             if (asked or gpu.access in ("masked", "denied")) and (reason := _withheld(case, gpu)):
                 summary = "Some GPUs are kept from this process on purpose."
@@ -142,35 +143,36 @@ def _driverless(case: Case, vendor: str) -> Iterator[Claim]:
                 f"No kernel driver is bound to the {VENDOR_TITLES[vendor]} GPU.",
                 [gpu],
                 evidence=[f"{title(gpu)} is on the bus", *lines(reports)],
-                fix=[f"sudo dmesg | grep -iE '{'|'.join(DRIVERS[vendor][:1])}|firmware'  # may say why"],
+                fix=[f"sudo dmesg | grep -iE '{DRIVERS[vendor][0]}|firmware'  # may say why"],
                 blocks=OWN_APIS[vendor],
                 symptom=True,
             )
 
 
 def _missed(case: Case, vendor: str, api: Api, cards: list[Device]) -> Iterator[Claim]:
-    some = len(case.unplaced(vendor, api))
-    reports = lines(case.said("adapter-init-failed", "no-devices", "handle-lost", "kfd-unsupported"))
-    stuck = "the driver does not answer" if case.snapshot.nvidia and case.snapshot.nvidia.stuck else None
-    for gpu in cards:
-        main = api in OWN_APIS[vendor] or (api == "opencl" and not case.probes(*OWN_APIS[vendor]))
+    spare = len(case.unplaced(vendor, api))
+    if len(cards) <= spare:
+        return
+    answers = [answer(probe) for probe in _asked(case, api)]
+    answers += lines(case.said("adapter-init-failed", "no-devices", "handle-lost", "kfd-unsupported"))[-4:]
+    answers += ["the driver does not answer"] * bool(case.snapshot.nvidia and case.snapshot.nvidia.stuck)
+    main = api in OWN_APIS[vendor] or (api == "opencl" and not case.probes(*OWN_APIS[vendor]))
+    for group in [cards] if spare else ([gpu] for gpu in cards):
+        gpu = group[0]
         computes = case.listed(gpu, OWN_APIS[vendor][0]) or (vendor == "intel" and case.listed(gpu, "opencl"))
-        which = f"{len(cards) - some} of these {len(cards)} GPUs" if some else "a GPU that the machine has"
+        which = f"{len(cards) - spare} of these {len(cards)} GPUs" if spare else "a GPU that the machine has"
+        search = quote(gpu.pci[-7:-2] if gpu.pci and len(cards) == 1 else f"{DRIVERS[vendor][0]}|NVRM|kfd")
         yield (note if case.beside_another(gpu) else error if main and not computes else warning)(
             f"{API_TITLES[api]} does not list {which}.",
-            [gpu],
-            evidence=[
-                f"{title(gpu)} is {'on the bus' if gpu.pci else 'there'}",
-                *map(answer, _asked(case, api)),
-                *reports,
-                stuck,
-            ],
+            group,
+            evidence=[*answers, *(f"{title(each)} is there" for each in group)],
             fix=[
-                f"sudo dmesg | grep -F {quote(gpu.pci[5:-2])}  # may say why" if gpu.pci and len(cards) < 3 else None,
+                f"sudo dmesg | grep -E {search}  # may say why",
                 f"# Check that the installed {API_TITLES[api]} supports {gpu.arch or 'this GPU'}.",
             ],
             blocks=[api],
             symptom=True,
+            spare=spare,
         )
 
 

@@ -133,7 +133,7 @@ def reserved_for_guests(case: Case) -> Iterator[Claim]:
     cards = [gpu for gpu in case.gpus if gpu.driver in _FOR_GUESTS]
     if not cards and not reports:
         return
-    wanted = case.disappoints("cuda", "hip") or case.said("program-sees-no-gpu")
+    wanted = case.failing("cuda", "hip")
     options = [p for p in case.snapshot.kernel_parameters or () if p.startswith(_FOR_GUESTS)]
     options += [
         f"{r.path}: options {r.module} {r.argument}" for r in case.system.modprobe_rules if r.module in _FOR_GUESTS

@@ -50,8 +50,12 @@ def crashes(case: Case) -> Iterator[Claim]:
     traces = case.said("platforms-crashed")
     if not broken and not traces:
         return
-    trials = [(each, case.experiment("alone", each.path)) for each in icds(case)]
-    outcomes = [(each, trial.outcome) for each, trial in trials if trial and trial.outcome]
+    manifests = {each.path: each for each in icds(case)}
+    outcomes = [
+        (manifests.get(trial.subject) or Manifest("opencl", trial.subject), trial.outcome)
+        for trial in case.snapshot.experiments
+        if trial.change == "alone" and trial.outcome
+    ]
     culprits = [(each, outcome) for each, outcome in outcomes if outcome.status in ("crashed", "timeout")]
     others = [
         f"{each.path} works alone: {listing(p.name for p in outcome.platforms)}; {answer(outcome)}"
@@ -62,7 +66,7 @@ def crashes(case: Case) -> Iterator[Claim]:
         yield warning(
             f"The OpenCL driver of {manifest.path} {'crashes' if outcome.status == 'crashed' else 'hangs'}, "
             "and every OpenCL program with it.",
-            evidence=[f"{manifest.library}, loaded alone: {answer(outcome)}", *others],
+            evidence=[f"{manifest.library or manifest.path}, loaded alone: {answer(outcome)}", *others],
             fix=[_disable(manifest), "# Or update the package that it belongs to."],
             confirmed=True,
             blocks=["opencl"],
@@ -152,7 +156,9 @@ def dangling(case: Case) -> Iterator[Claim]:
         missing = [each for each in case.system.libraries if each.path is None and stem]
         needs = [each.name for each in missing if _stem(each.needed_by) in (stem, _stem(manifest.real) or stem)]
         reports = [message for message in refusals if stem and stem in message.line]
-        absent = manifest.found is False or (manifest.found is None and any(m.name == manifest.library for m in missing))
+        absent = manifest.found is False or (
+            manifest.found is None and any(m.name == manifest.library for m in missing)
+        )
         claimed.update(reports)
         if absent or needs or reports or manifest.foreign or manifest.library == "":
             fault = f"needs {listing(needs)}, which is missing" if needs else "cannot be loaded"
@@ -237,7 +243,7 @@ def icd_missing(case: Case) -> Iterator[Claim]:
             cards,
             fix=[fix],
             blocks=["opencl"],
-            symptom=True,
+            symptom=not any(map(case.answers, cards)),
             **tested(case, case.experiment("supplied", library), "with that file supplied", evidence),
         )
 

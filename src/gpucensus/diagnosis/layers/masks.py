@@ -15,7 +15,7 @@ from gpucensus.selection.parsers import Reading, parse_cuda, parse_cuda_order, p
 from gpucensus.targets.compatibility import judge_names
 from gpucensus.targets.machine import gpu_of
 
-from ..case import Case, lines
+from ..case import NO_GPUS, Case, lines
 from ..rules import Claim, error, maybe, note, rule, warning
 from ..wording import exports, failures, setting, tested, title
 
@@ -23,7 +23,6 @@ OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 #: Where the number of GPUs is unknown, a mask is read against more than any machine has, of unknown UUIDs.
 _MANY: Sequence[str | None] = (None,) * 64
-_NO_GPUS = ("", "NoDevFiles", "-1")  # what schedulers give a job that asked for none
 _FAMILIES = ("gfx9-generic", "gfx9-4-generic", "gfx10-1-generic", "gfx10-3-generic", "gfx11-generic", "gfx12-generic")
 
 
@@ -34,7 +33,7 @@ _FAMILIES = ("gfx9-generic", "gfx9-4-generic", "gfx10-1-generic", "gfx10-3-gener
 )
 def order_invalid(case: Case) -> Iterator[Claim]:
     value = case.environment.get("CUDA_DEVICE_ORDER")
-    if value is None or parse_cuda_order(value) or case.works("cuda") or not case.may_have("nvidia"):
+    if value is None or parse_cuda_order(value) or _unharmed(case, "cuda") or not case.may_have("nvidia"):
         return
     wanted = mended_order(value)
     evidence = [setting(case, "CUDA_DEVICE_ORDER"), *failures(case, "cuda")]
@@ -45,6 +44,11 @@ def order_invalid(case: Case) -> Iterator[Claim]:
         blocks=["cuda", "opencl"],
         **tested(case, case.experiment("set", "CUDA_DEVICE_ORDER"), f"with {wanted}", evidence),
     )
+
+
+def _unharmed(case: Case, api: Api) -> bool:
+    """What the runtime really did beats our model of it."""
+    return bool(case.works(api) or case.said("program-computed")) and not case.failing(api)
 
 
 def mended_order(value: str) -> str:
@@ -64,10 +68,6 @@ def _counted(case: Case, vendor: str, manager: Api, failing: bool) -> Sequence[s
     return None
 
 
-def _failing(case: Case, *apis: Api) -> bool:
-    return case.disappoints(*apis) or bool(case.said("program-sees-no-gpu"))
-
-
 def _second_mask(case: Case) -> str:
     return "HIP_VISIBLE_DEVICES" if case.environment.get("HIP_VISIBLE_DEVICES") is not None else "CUDA_VISIBLE_DEVICES"
 
@@ -77,14 +77,14 @@ def readings(case: Case) -> Iterator[tuple[str, str, Reading, int | None]]:
     environment = case.environment
     for_amd = bool(case.cards("amd") or case.failures("hip")) and not case.cards("nvidia")
     if (mask := environment.get("CUDA_VISIBLE_DEVICES")) is not None and case.may_have("nvidia") and not for_amd:
-        failing = _failing(case, "cuda")
+        failing = case.failing("cuda")
         pool = _counted(case, "nvidia", "nvml", failing)
         instances = [part.uuid for gpu in case.cards("nvidia") for part in gpu.partitions]
         reading = parse_cuda(mask, pool or _MANY, instances or ([] if pool and failing else _MANY))
         yield "nvidia", "CUDA_VISIBLE_DEVICES", reading, (pool and len(pool)) or None
     if not (case.cards("amd") or case.failures("hip") or case.failures("hsa")):
         return
-    pool = _counted(case, "amd", "rsmi", _failing(case, "hip", "hsa"))
+    pool = _counted(case, "amd", "rsmi", case.failing("hip", "hsa"))
     agents = [
         device.uuid for p in case.probes("hsa")[-1:] if p.complete for device in p.devices if device.kind != "cpu"
     ]
@@ -109,7 +109,7 @@ def readings(case: Case) -> Iterator[tuple[str, str, Reading, int | None]]:
 def double_filter(case: Case) -> Iterator[Claim]:
     name = _second_mask(case)
     outer, inner = case.environment.get("ROCR_VISIBLE_DEVICES"), case.environment.get(name)
-    if not outer or not inner or not (case.cards("amd") or (case.may_have("amd") and not case.cards("nvidia"))):
+    if not outer or not inner or not (case.cards("amd") or case.failures("hip")):
         return
     if any(mask == "ROCR_VISIBLE_DEVICES" and r.flaws and not r.undecided for _, mask, r, _ in readings(case)):
         return
@@ -136,7 +136,7 @@ def double_filter(case: Case) -> Iterator[Claim]:
 def mask_invalid(case: Case) -> Iterator[Claim]:
     for vendor, name, reading, count in readings(case):
         value, api = case.environment[name] or "", runtimes.MAIN_APIS[vendor]
-        if not reading.flaws or reading.undecided or (case.in_job and not case.job_has_gpus and value in _NO_GPUS):
+        if not reading.flaws or reading.undecided or (case.in_job and not case.job_has_gpus and value in NO_GPUS):
             continue
         blocks: list[Api] = ["cuda", "opencl"] if vendor == "nvidia" else ["hip"]
         blocks += ["hsa", "opencl"] if name == "ROCR_VISIBLE_DEVICES" else []
@@ -146,12 +146,17 @@ def mask_invalid(case: Case) -> Iterator[Claim]:
         fix = [f"unset {name}"]
         if case.in_job:
             fix = [*exports({name: ",".join(map(str, range(count or 1)))}), "# A job's own GPUs are numbered from 0."]
-        if not reading.visible and not (case.works(api) or case.said("program-computed")):
+        if not reading.visible and not _unharmed(case, api):
             summary = f"{name} {'keeps the runtime from starting' if reading.fails else 'hides every GPU'}."
             yield error(summary, case.cards(vendor), fix=fix, blocks=blocks, symptom=vendor == "amd", **found)
         elif reading.visible:
             whole = len(reading.visible) == count or all(flaw.effect == "skip" for flaw in reading.flaws)
-            yield (note if whole else warning)(f"Part of {name} selects nothing.", fix=fix, **found)
+            lost = [] if whole else [gpu for gpu in case.cards(vendor) if gpu.access == "masked"]
+            summary = f"Part of {name} selects nothing."
+            yield (note if whole else warning)(summary, lost, fix=fix, blocks=blocks if lost else [], **found)
+    for api, name in (("cuda", "CUDA_VISIBLE_DEVICES"), ("hip", "ROCR_VISIBLE_DEVICES")):
+        if case.failures(api, 100, 101) and name not in case.environment and case.gpus:
+            yield maybe("env | grep -E 'VISIBLE_DEVICES|DEVICE_ORDER'", blocks=[api])
 
 
 @rule(
@@ -165,7 +170,7 @@ def affinity_mask(case: Case) -> Iterator[Claim]:
     if not mask or not case.may_have("intel") or (case.gpus and not case.cards("intel")):
         return
     cards = runtimes.ze_cards(case.inventory, case.environment)
-    bus, failing = case.snapshot.bus, _failing(case, "level-zero", "opencl")
+    bus, failing = case.snapshot.bus, case.failing("level-zero", "opencl")
     # Only a Max has tiles, and only the runtime or the xe driver tells how many.
     tiles = [len(runtimes.ze_tiles(card)) if card.partitions else 1 + (card.arch == "pvc") for card in cards]
     counted = bool(cards and bus and (bus.complete or failing))

@@ -142,7 +142,8 @@ def _rebuild(case: Case, module: str, kernel: str | None) -> list[str | None]:
 )
 def blacklisted(case: Case) -> Iterator[Claim]:
     for module in _MODULES:
-        if (cards := driverless(case, module)) is None:
+        files = [file.present for file in case.system.module_files if file.name == module]
+        if (cards := driverless(case, module)) is None or (files and not any(files)):
             continue
         rules = [
             each

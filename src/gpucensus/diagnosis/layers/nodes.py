@@ -61,10 +61,10 @@ def _wanted(case: Case, vendor: str) -> bool:
     """Whether anything here means to compute on this vendor's GPUs."""
     return (
         case.installed(*OWN_APIS[vendor])
-        or bool(case.said("program-sees-no-gpu", "no-gpu-runtime"))
+        or bool(case.said("program-sees-no-gpu", "no-gpu-runtime", "tool-not-found", "library-not-loaded"))
         or any(program.backend == _BACKENDS[vendor] for program in case.snapshot.programs)
         or (vendor == "nvidia" and case.environment.get("NVIDIA_VISIBLE_DEVICES") not in (None, "", "void", "none"))
-        or (vendor == "intel" and not case.probes("level-zero") and case.disappoints("opencl"))
+        or (not case.probes(*OWN_APIS[vendor]) and case.disappoints("opencl"))
     )
 
 
@@ -89,37 +89,51 @@ def _how_to_pass(case: Case, vendor: str) -> list[str]:
 )
 def not_passed(case: Case) -> Iterator[Claim]:
     for vendor in DRIVERS:
-        nodes = _nodes(case, vendor)
-        absent = [node for node in nodes if node.error == "ENOENT" and node.path != _UVM]
+        absent = [node for node in _nodes(case, vendor) if node.error == "ENOENT" and node.path != _UVM]
+        said = [message for message in case.said("driver-loaded", "driver-absent") if message.module in DRIVERS[vendor]]
         reports = case.said("no-gpu-runtime") if vendor == "nvidia" else []
-        evidence = [f"{node.path} does not exist" for node in absent] + lines(reports)
-        if vendor == "nvidia" and case.lacks_library("libcuda.so.1") and not case.probes("cuda")[1:]:
-            evidence += ["the loader finds no libcuda.so.1"] * bool(absent or case.failures("cuda"))
-        if vendor == "nvidia" and any(
-            failure.code is None and failure.call is None for failure in case.failures("cuda")
-        ):
-            evidence += failures(case, "cuda") * (not nodes or bool(absent))  # no driver at all, in PyTorch's words
-        loaded = [m for m in case.said("driver-loaded") if m.module in DRIVERS[vendor]]
-        # A host makes /dev/kfd as it loads the module.
-        inside = case.container or reports or (case.container is None and vendor == "amd" and loaded)
-        unloaded = any(m.module in DRIVERS[vendor] for m in case.said("driver-absent"))
-        shared = any(node.path in _SHARED[vendor] for node in absent)
-        if not case.may_have(vendor) or unloaded or (case.wsl and not reports):
+        if not _in_question(case, vendor) or any(message.kind == "driver-absent" for message in said):
             continue
-        if not shared and (case.works(*OWN_APIS[vendor]) and absent):
-            continue  # it was given some of the cards
+        if case.wsl:  # the only node there is /dev/dxg
+            absent = [node for node in case.snapshot.nodes if node.path == "/dev/dxg" and node.error == "ENOENT"]
+        elif case.works(*OWN_APIS[vendor]) and not any(node.path in _SHARED[vendor] for node in absent):
+            absent = []  # it was given some of the cards
+        evidence = [f"{node.path} does not exist" for node in absent] + lines(reports)
+        evidence += _without_libcuda(case) if vendor == "nvidia" else []
+        # A host makes /dev/kfd as it loads the module.
+        inside = case.container or reports or (case.container is None and vendor == "amd" and said)
         cards = _cut_off(case, vendor, absent)
-        if inside and evidence and (cards or not case.cards(vendor) or case.disappoints(*OWN_APIS[vendor])):
-            yield (error if _wanted(case, vendor) or not case.probes(*OWN_APIS[vendor]) else note)(
+        if inside and evidence and (cards or not case.cards(vendor) or case.failing(*apis_of(vendor))):
+            yield (error if _wanted(case, vendor) else note)(
                 f"The {VENDOR_TITLES[vendor]} GPU was not passed into this container.",
                 cards,
-                evidence=[*evidence, *lines(loaded), *failures(case, OWN_APIS[vendor][0])],
+                evidence=[*evidence, *lines(said), *failures(case, OWN_APIS[vendor][0])],
                 fix=_how_to_pass(case, vendor),
                 blocks=apis_of(vendor),
                 symptom=True,
             )
         elif case.container != "" and vendor == "nvidia" and case.failures("cuda", 35):
             yield maybe("ls -l /.dockerenv /dev/nvidia*; nvidia-smi", blocks=["cuda"])
+
+
+def _in_question(case: Case, vendor: str) -> bool:
+    """Whether the machine has this vendor's cards or, where no card is known, something points to this vendor."""
+    if case.cards(vendor) or case.gpus or not case.may_have(vendor):
+        return bool(case.cards(vendor))
+    named = [other for other in DRIVERS if case.installed(*OWN_APIS[other])]
+    return vendor in named or not named
+
+
+def _without_libcuda(case: Case) -> list[str]:
+    """Signs that the container's engine did not bring the driver's files in."""
+    control = case.snapshot.node("/dev/nvidiactl")
+    refused = [message.line for message in case.said("library-not-loaded") if message.path == "libcuda.so.1"]
+    if control and control.error != "ENOENT":
+        return []
+    if case.lacks_library("libcuda.so.1") and (control or case.failures("cuda")):
+        return ["the loader finds no libcuda.so.1", *refused]
+    no_driver = [error.message or "" for error in case.failures("cuda") if (error.call, error.code) == (None, None)]
+    return refused + no_driver + lines(case.said("tool-not-found"))
 
 
 @rule(
@@ -170,13 +184,13 @@ def cgroup_access_lost(case: Case) -> Iterator[Claim]:
 )
 def permission(case: Case) -> Iterator[Claim]:
     for vendor in DRIVERS:
-        lost = case.disappoints(*apis_of(vendor)) or bool(case.said("program-sees-no-gpu"))
+        lost = case.failing(*apis_of(vendor))
         nodes = [node for node in _nodes(case, vendor) if node.error == "EACCES" or (lost and _shut_out(case, node))]
         cards = _cut_off(case, vendor, nodes)
         # Under sudo it works, which is the very sign.
         if not nodes or not case.may_have(vendor) or (case.cards(vendor) and not cards and not lost):
             continue
-        idle = cards and all(gpu.memory_shared for gpu in cards) and not _wanted(case, vendor) and case.probes("cuda")
+        idle = cards and all(gpu.memory_shared for gpu in cards) and not _wanted(case, vendor) and case.surveyed
         yield (note if idle else error)(
             "This user may not open the GPU's device nodes.",
             cards,

@@ -83,8 +83,7 @@ def intel_runtime_missing(case: Case) -> Iterator[Claim]:
 @rule(
     "vulkan-icd-missing-in-container",
     """CUDA works in the container, but Vulkan has only llvmpipe or no driver: the container lacks the graphics
-    capability, NVIDIA's manifest, or the libraries that its driver needs. A container with no Vulkan loader is for
-    computing, and llvmpipe beside a real GPU is normal.""",
+    capability, NVIDIA's manifest, or the libraries that its driver needs. In a container that is only for computing this is a note, and llvmpipe beside a real GPU is normal.""",
 )
 def vulkan_missing(case: Case) -> Iterator[Claim]:
     cards, capabilities = case.cards("nvidia"), case.environment.get("NVIDIA_DRIVER_CAPABILITIES")
@@ -96,7 +95,7 @@ def vulkan_missing(case: Case) -> Iterator[Claim]:
     if case.container or capabilities:
         graphics = {"all", "graphics"}.intersection((capabilities or "").split(","))
         looked = any("vulkan" in folder for folder in case.system.listed_folders)
-        yield warning(
+        yield (note if case.surveyed and not graphics and not manifests else warning)(
             "Vulkan does not see the NVIDIA GPU in this container.",
             cards,
             evidence=[

@@ -13,7 +13,7 @@ from gpucensus.targets import amd, nvidia
 from gpucensus.targets.compatibility import judge_names
 from gpucensus.targets.machine import gpu_of
 
-from ..case import Case, first, lines, numbers
+from ..case import OWN_APIS, Case, first, lines, numbers
 from ..rules import Claim, error, maybe, rule
 from ..wording import VENDOR_TITLES, exports, failures, listing, on_the_host, title
 
@@ -80,9 +80,10 @@ def _reinstall(case: Case, program: Program, vendor: str) -> str:
         build = "cu118" if major == 11 else "cu126" if old else "cu130" if major == 13 else "cu128"
         index = f"https://download.pytorch.org/whl/{build if vendor == 'nvidia' else 'xpu'}"
         return f"{quote(program.python or 'python')} -m pip install --force-reinstall torch --index-url {index}"
-    toolkit = {"nvidia": "CUDA", "amd": "ROCm", "intel": "XPU"}[vendor]
+    toolkit = {"nvidia": f"CUDA {_driver_major(case) or ''}".strip(), "amd": "ROCm", "intel": "XPU"}[vendor]
     archs = listing(gpu.arch for gpu in case.cards(vendor) if gpu.arch)
-    return f"# Install a {toolkit} build of {program.name or 'the package'}{f' that covers {archs}' if archs else ''}."
+    name = program.name if program.python else "the program"
+    return f"# Install a {toolkit} build of {name}{f' that covers {archs}' if archs else ''}."
 
 
 @rule(
@@ -107,7 +108,7 @@ def no_gpu_support(case: Case) -> Iterator[Claim]:
             cards,
             evidence=[*(f"this machine has {title(gpu)}" for gpu in cards), *lines(reports)],
             fix=[_reinstall(case, program, vendor)],
-            blocks=["cuda"] if vendor != "nvidia" or not built_for else ["hip"],
+            blocks=OWN_APIS[built_for or vendor][:1],
         )
 
 

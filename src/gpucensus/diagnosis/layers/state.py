@@ -37,7 +37,7 @@ def fabric_manager(case: Case) -> Iterator[Claim]:
         mismatch and (switches or waiting)
     ):
         version = case.nvidia_version or next((message.driver_version for message in mismatch), None)
-        exact = f"{version}" if version else "of exactly the driver's version"
+        exact = version or "of exactly the driver's version"
         packages = {"debian": f"nvidia-fabricmanager-{numbers(version)[0]}={version}-*"} if numbers(version) else {}
         yield error(
             "The NVSwitch fabric has not been set up, so CUDA cannot start.",
@@ -70,7 +70,7 @@ def mig_without_instances(case: Case) -> Iterator[Claim]:
     reports = case.said("no-mig-devices")
     enabled = [gpu for gpu in case.cards("nvidia") if gpu.health and gpu.health.mig_enabled]
     empty = [gpu for gpu in enabled if not gpu.partitions and not case.listed(gpu, "cuda")]
-    failing = case.disappoints("cuda") or bool(case.said("program-sees-no-gpu"))
+    failing = case.failing("cuda")
     if (empty and (reports or failing or case.works("cuda"))) or (reports and not enabled and failing):
         yield (warning if case.works("cuda") else error)(
             "MIG is on, and the GPU has no instance, so CUDA cannot use it.",
@@ -101,7 +101,7 @@ def exclusive(case: Case) -> Iterator[Claim]:
         "# Run one process a GPU, or share it through MPS. If the site allows:",
         *(f"{_smi(gpu)} -c DEFAULT" for gpu in cards),
     )
-    if cards and (errors or all(modes[gpu.id] == "prohibited" for gpu in case.cards("nvidia") if gpu in cards)):
+    if cards and (errors or all(modes[gpu.id] == "prohibited" for gpu in cards)):
         summary = "The GPU's compute mode keeps this process out."
         yield (error if errors else warning)(
             summary, cards, evidence=evidence + errors, fix=fix, blocks=["cuda", "opencl"]

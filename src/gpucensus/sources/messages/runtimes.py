@@ -79,12 +79,14 @@ def _cuda_signs() -> Iterator[Sign]:
         "cudaGetDeviceCount",
         "CUDA error",
         "CUDA Error",
+        "CUDA driver error",
         "Cuda error",
         "CUDA failure",
         "cuda error",
     ):
         said = rf"{call}(?:\(\S{{0,20}}\))?(?:[a-zA-Z :=>,'(\[-]{{0,40}}|[^\n]{{0,20}}\n\s{{0,9}}(?=\d+\s*$))"
         yield Sign(call, lambda seen: _cuda_error(seen, int(seen.groups["code"])), said + r"(?<!\w)" + _CODE, below=1)
+    yield Sign("Error: [", lambda seen: _cuda_error(seen, int(seen.groups["code"])), r"Cuda\w+Error: \[" + _CODE)
     yield Sign(": unknown error", lambda seen: _cuda_error(seen, 999), r"(?:init\w* CUDA|CUDA init\w*): unknown error")
 
 
@@ -177,6 +179,7 @@ SIGNS = (
     says("platforms-crashed", ": segfault at", r"clinfo\[\d+\]: segfault.* in " + _LIBRARY),
     # NVIDIA's tools and services
     says("library-version", "NVML library version", f"version: (?P<version>{_VERSION})"),
+    says("tool-not-found", "nvidia-smi", r"nvidia-smi\W{0,3} (?:command |executable file )?not found"),
     says("no-devices", "No devices were found"),
     says("no-mig-devices", "No MIG devices found"),
     says("no-mig-devices", "No GPU instances found"),

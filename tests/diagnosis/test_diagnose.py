@@ -1,0 +1,124 @@
+"""What holds across the rules."""
+
+import runpy
+import shlex
+import time
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gpucensus
+from gpucensus.diagnosis.diagnose import RULES, judge
+from gpucensus.diagnosis.rules import apply, error, maybe, note, rule, warning
+from gpucensus.model.kernel import Bus, PciFunction
+from gpucensus.model.probes import ApiDevice, Failure, Probe
+from gpucensus.model.snapshot import NOTHING_SEEN, Snapshot
+from gpucensus.sources.environment import VARIABLES
+from tests.machines import Machine
+from tests.support import PROJECT
+
+
+def cards(count, vendor=0x10DE, device=0x2330, driver="nvidia"):
+    addresses = (f"{n >> 8:04x}:{n & 255:02x}:00.0" for n in range(1, count + 1))
+    return Bus(tuple(PciFunction(a, 0x302, vendor, device, driver=driver, bound=bool(driver)) for a in addresses), True)
+
+
+def test_no_evidence_proves_nothing():
+    assert judge(NOTHING_SEEN) == gpucensus.diagnose(NOTHING_SEEN) == type(judge(NOTHING_SEEN))()
+
+
+def test_one_fault_on_eight_cards_is_one_finding():
+    (finding,) = judge(Snapshot(1, bus=cards(8, driver=None))).findings
+    assert (finding.id, finding.device, len(finding.devices)) == ("nvidia-driver-not-loaded", None, 8)
+
+
+def test_symptoms_fold_only_where_the_cause_covers_them():
+    rules = [
+        rule("harmless", "")(lambda _: [note("n")]),
+        rule("cause", "")(lambda _: [warning("c", ["a"], blocks=["cuda"])]),
+        rule("symptom", "")(lambda _: [error(f"s {d}", [d], blocks=["cuda"], symptom=True) for d in "ab"]),
+        rule("settled", "")(lambda _: [maybe("one", ["a"], ["cuda"])]),
+        rule("open", "")(lambda _: [maybe("two", ["a"], ["hip"])]),
+    ]
+    diagnosis = apply(rules, None)
+    assert [(each.id, each.device) for each in diagnosis.findings] == [("symptom", "b"), ("cause", "a"), ("harmless", None)]
+    assert diagnosis.findings[1].evidence == ("as a result: s a",)
+    assert (diagnosis.candidates, diagnosis.next_step, bool(diagnosis)) == (("open",), "two", False)
+
+
+def test_a_path_in_a_fix_stays_one_word():
+    rest = "/opt/$(reboot) `x`;'"
+    probe = Probe("cuda", "failed", "/x/stubs/libcuda.so.1", error=Failure("cuInit", 34))
+    seen = Snapshot(1, bus=cards(1), probes=(probe,), environment={"LD_LIBRARY_PATH": f"/x/stubs:{rest}"})
+    assert shlex.split(judge(seen).findings[0].fix[0]) == ["export", f"LD_LIBRARY_PATH={rest}"]
+
+
+@settings(max_examples=150)
+@given(
+    st.dictionaries(st.sampled_from(VARIABLES), st.text("0123456789,.-GPU /:\n\x1b²", max_size=8)),
+    st.sampled_from([None, cards(2), cards(2, 0x1002, 0x740F, "amdgpu"), cards(1, 0x8086, 0x0BD5, "i915")]),
+    st.sampled_from(["cuda", "hip", "nvml", "opencl", "level-zero"]),
+    st.sampled_from([None, 9, 18, 34, 35, 100, 803, 804, 999]),
+)
+def test_any_environment_gives_findings_in_plain_lines(environment, bus, api, code):
+    probes = (Probe(api, "failed", error=Failure(code=code)),)
+    for finding in judge(Snapshot(1, bus=bus, environment=environment, probes=probes)).findings:
+        assert all(line.isprintable() for line in (finding.summary, *finding.evidence, *finding.fix))
+
+
+def test_work_grows_with_the_cards_and_no_faster():
+    def seconds(count):
+        bus = cards(count)
+        listed = tuple(ApiDevice(n, pci=each.address, kind="gpu") for n, each in enumerate(bus.functions[::2]))
+        seen = Snapshot(1, bus=bus, probes=(Probe("nvml", "ok", devices=listed), Probe("cuda", "ok", devices=listed)))
+        start = time.process_time()
+        assert len(judge(seen).findings[0].devices) == count // 2
+        return time.process_time() - start
+
+    assert seconds(4096) < 30 * seconds(512)  # a square would be 64
+
+
+def test_a_saved_root_supplies_the_systems_evidence(tmp_path):
+    machine = Machine(tmp_path)
+    machine.pci("0000:00:1f.0", 0x8086, 0xA182, pci_class=0x060100, driver="lpc_ich")
+    machine.pci("0000:17:00.0", 0x10DE, 0x2330, 0x030200)
+    machine.write("etc", {"os-release": 'ID=ubuntu\nID_LIKE="debian"'})
+    machine.write("lib/modules/6.5.0", {"modules.dep": "updates/dkms/nvidia-current.ko.zst: kernel/drm.ko"})
+    machine.write("lib/modules/6.8.0", {"modules.dep": "kernel/drivers/video/nvidiafb.ko:"})
+
+    def cause():
+        return gpucensus.diagnose(gpucensus.load(tmp_path)).cause
+
+    assert cause().id == "kernel-module-not-built"
+    assert "sudo apt-get install linux-headers-6.8.0" in cause().fix
+    machine.write("lib/modules/6.8.0", {"modules.dep": "updates/dkms/nvidia.ko:"})
+    assert cause().id == "nvidia-driver-not-loaded"
+    machine.write("etc/modprobe.d", {"off.conf": "# blacklist amdgpu\r\n\r\nblacklist \\\n nvidia\r\nblacklist nvidiafb"})
+    assert (cause().id, cause().evidence[0]) == ("kernel-module-blacklisted", "/etc/modprobe.d/off.conf: blacklist nvidia")
+    machine.write("sos_commands/kernel", dmesg="[ 4.2] Loading of unsigned module is rejected")
+    assert cause().id == "secure-boot-module-rejected"
+    (tmp_path / "sys/bus/pci/devices/0000:17:00.0/config").write_bytes(b"\xff" * 64)
+    assert cause().id == "gpu-fallen-off-bus"
+
+
+def test_no_real_machine_of_the_corpus_is_at_fault(corpus):
+    for path in sorted(corpus.glob("machines/*.tar.gz")):
+        assert gpucensus.diagnose(gpucensus.load(path)).cause is None, path
+
+
+def test_each_ticket_of_the_corpus_gets_its_cause(corpus):
+    for case in msgspec.json.decode((corpus / "tickets/expected.json").read_bytes()):
+        cause = gpucensus.diagnose(gpucensus.load(corpus / "tickets" / case["file"])).cause
+        assert (cause and cause.id) == case["cause"], case["file"]
+
+
+def test_ids_are_unique():
+    assert len({each.id for each in RULES}) == len(RULES)
+
+
+def test_the_manuals_list_is_current():
+    script = runpy.run_path(str(PROJECT / "scripts/regenerate_findings.py"))
+    if script["PAGE"].read_text(encoding="utf-8") != script["page"]():
+        pytest.fail("run scripts/regenerate_findings.py")

@@ -1,0 +1,71 @@
+import json
+import time
+
+import pytest
+
+from gpucensus.sources.messages import read_kernel_log, read_messages
+from tests.machines import Machine
+from tests.support import gpucensus
+
+XID = "NVRM: Xid (PCI:0000:41:00): 79, pid=1, GPU has fallen off the bus."
+
+
+@pytest.mark.parametrize(
+    "prefix", ["", "[  88.211400] ", "[Tue Mar  4 10:00:01 2025] ", "Mar 04 10:00:01 secret kernel: ", "> <4>[ 1.5] "]
+)
+def test_a_logs_prefix_is_dropped(prefix):
+    xid = next(message for message in read_kernel_log(f"noise\n{prefix}{XID}\nnoise") if message.kind == "xid")
+    assert (xid.line, xid.pci, xid.code) == (XID, "0000:41:00.0", 79)
+
+
+@pytest.mark.parametrize("restart", ["[    0.000000] Linux version 6.8.0", "-- Boot 0123abcd --"])
+def test_lines_before_a_restart_are_of_an_earlier_boot(restart):
+    assert all(message.earlier_boot for message in read_kernel_log(f"{XID}\n{restart}\n"))
+    assert not any(message.earlier_boot for message in read_kernel_log(f"{XID}\n{restart}\n{XID}"))
+    assert not any(message.earlier_boot for message in read_kernel_log(f"{XID}\nLinux version 6.8.0 (gcc)"))
+
+
+@pytest.mark.parametrize(
+    ("line", "errors"),
+    [
+        ("cuInit(0) returned 802", [("cuda", 802)]),
+        ("Warp CUDA error 34: (in function init_cuda_driver)", [("cuda", 34)]),
+        ("HIP error: invalid device ordinal", [("hip", 101)]),
+        ("pynvml.NVMLError_LibRmVersionMismatch", [("nvml", 18)]),
+        ("nvidia-container-cli: initialization error: nvml error: driver not loaded", [("nvml", 9)]),
+        ("clGetPlatformIDs(-1001)", [("opencl", -1001)]),
+        ("CUDA error at main.cu:100: out of memory", []),
+        ("CUDA error in line 100 of the kernel", []),
+        ("cuInit took 100 ms", []),
+        ("loader: Received return code VK_ERROR_INCOMPATIBLE_DRIVER from ICD libvulkan_dzn.so. Skipping this driver", []),
+        ("cudaErrorInvalidDevicePointer", []),
+        ("$ dmesg | grep CUDA_ERROR_NO_DEVICE", []),
+    ],
+)
+def test_runtime_errors(line, errors):
+    assert [(probe.api, probe.error.code) for probe in read_messages(line).probes] == errors
+
+
+@pytest.mark.parametrize("unit", ["BAR 1: assigned ", "cuInit /dev/kfd a.so No such file or directory\n", "\n"])
+def test_time_is_linear(unit):
+    def seconds(size):
+        start = time.process_time()
+        read_messages(unit * (size // len(unit)))
+        return time.process_time() - start
+
+    assert seconds(400_000) < 24 * seconds(50_000) + 0.05
+
+
+def test_the_live_log_keeps_only_the_gpus_lines(tmp_path):
+    machine = Machine(tmp_path)
+    machine.pci("0000:17:00.0", 0x10DE, 0x2330, 0x030200)
+    records = [
+        "6,1,10,-;pci 0000:05:00.0: BAR 0: failed to assign [mem size 0x4000]",
+        " SUBSYSTEM=pci",
+        "6,2,11,-;audit: user=kim",
+        r"4,3,12,-;NVRM: This PCI I/O region assigned to your NVIDIA device is invalid:\x0aNVRM: BAR1 is 0M @ 0x0 "
+        "(PCI:0000:17:00.0)",
+    ]
+    machine.write("dev", kmsg="\n".join(records))
+    messages = json.loads(gpucensus("snapshot", prefix=machine.mounted()).stdout)["messages"]
+    assert {(message["kind"], message["pci"]) for message in messages} == {("bar-invalid", "0000:17:00.0")}
