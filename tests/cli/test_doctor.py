@@ -32,6 +32,7 @@ def doctor(*args, env=None, **options):
 
 
 def faults(report):
+    print(*report["findings"], sep="\n")  # shown when a test fails
     return [finding for finding in report["findings"] if finding["severity"] != "note"]
 
 
@@ -160,11 +161,12 @@ def test_nvidias_stub_on_the_library_path(h100, tmp_path, name):
     assert not faults(doctor(env=env, prefix=after_the_fix(finding, machine.mounted())))
 
 
-def test_a_missing_icd_is_supplied_by_experiment(h100, tmp_path, vendors):
+def test_a_missing_icd_is_supplied_by_experiment(h100, tmp_path):
     machine, standins = h100
     source = need_file(os.path.join(os.path.dirname(__file__), "nvidia_icd.c")).read_text()
     library(standins.folder / "libnvidia-opencl.so.1", source)
-    folder = vendors()["OCL_ICD_VENDORS"]
+    need_file("/etc/OpenCL/vendors")
+    (folder := tmp_path / "vendors").mkdir()
     as_system = [*machine.mounted(), "sh", "-c", 'mount --bind "$0" /etc/OpenCL/vendors && exec "$@"', folder]
     env = standins.env | {"OCL_ICD_VENDORS": None}
     (finding,) = faults(doctor(env=env, prefix=as_system))
@@ -188,6 +190,22 @@ def test_a_gpu_in_use_is_left_alone_unless_active(h100, state):
     assert doctor(env=standins.env, prefix=machine.mounted())["layers"][0]["kernel"] is None
     assert "cuDevicePrimaryCtxRetain" not in standins.calls()
     assert doctor("--active", env=standins.env, prefix=machine.mounted())["layers"][0]["kernel"]
+
+
+def test_an_amd_gpu_with_a_queue_is_left_alone(tmp_path):
+    machine, second = Machine(tmp_path / "machine"), MI210 | {"pci": "0000:c2:00.0", "uuid": "b" * 16}
+    machine.amd(MI210["pci"])
+    machine.amd(second["pci"])
+    machine.write("sys/devices/virtual/kfd/kfd/proc/4711/queues/0", gpuid=1001)
+    report = doctor(env=StandIns(tmp_path).add("hip", MI210, second).env, prefix=machine.mounted())
+    assert [row["kernel"] for row in report["layers"]] == [None, True]
+
+
+def test_amds_masks_mean_nothing_without_its_cards(h100):
+    machine, standins = h100
+    standins.add("hip")
+    env = standins.env | {"ROCR_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": "1"}
+    assert not faults(doctor(env=env, prefix=machine.mounted()))
 
 
 def test_a_masked_gpu_is_not_computed_on_through_another_api(h100):

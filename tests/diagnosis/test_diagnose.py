@@ -43,7 +43,11 @@ def test_symptoms_fold_only_where_the_cause_covers_them():
         rule("open", "")(lambda _: [maybe("two", ["a"], ["hip"])]),
     ]
     diagnosis = apply(rules, None)
-    assert [(each.id, each.device) for each in diagnosis.findings] == [("symptom", "b"), ("cause", "a"), ("harmless", None)]
+    assert [(each.id, each.device) for each in diagnosis.findings] == [
+        ("symptom", "b"),
+        ("cause", "a"),
+        ("harmless", None),
+    ]
     assert diagnosis.findings[1].evidence == ("as a result: s a",)
     assert (diagnosis.candidates, diagnosis.next_step, bool(diagnosis)) == (("open",), "two", False)
 
@@ -95,8 +99,13 @@ def test_a_saved_root_supplies_the_systems_evidence(tmp_path):
     assert "sudo apt-get install linux-headers-6.8.0" in cause().fix
     machine.write("lib/modules/6.8.0", {"modules.dep": "updates/dkms/nvidia.ko:"})
     assert cause().id == "nvidia-driver-not-loaded"
-    machine.write("etc/modprobe.d", {"off.conf": "# blacklist amdgpu\r\n\r\nblacklist \\\n nvidia\r\nblacklist nvidiafb"})
-    assert (cause().id, cause().evidence[0]) == ("kernel-module-blacklisted", "/etc/modprobe.d/off.conf: blacklist nvidia")
+    machine.write(
+        "etc/modprobe.d", {"off.conf": "# blacklist amdgpu\r\n\r\nblacklist \\\n nvidia\r\nblacklist nvidiafb"}
+    )
+    assert (cause().id, cause().evidence[0]) == (
+        "kernel-module-blacklisted",
+        "/etc/modprobe.d/off.conf: blacklist nvidia",
+    )
     machine.write("sos_commands/kernel", dmesg="[ 4.2] Loading of unsigned module is rejected")
     assert cause().id == "secure-boot-module-rejected"
     (tmp_path / "sys/bus/pci/devices/0000:17:00.0/config").write_bytes(b"\xff" * 64)

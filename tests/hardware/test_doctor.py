@@ -53,7 +53,9 @@ def test_the_fix_for_the_missing_icd_works_in_a_private_folder(tmp_path):
 def test_the_cause_comes_first_and_its_fix_works(variable, value, id, tmp_path):
     if value is None:
         toolkit = os.path.dirname(os.path.dirname(os.path.realpath(need_program("nvcc"))))
-        stubs = [path for top in (toolkit, "/usr/local/cuda*") for path in glob.glob(f"{top}/targets/*/lib/stubs/libcuda.so")]
+        stubs = [
+            path for top in (toolkit, "/usr/local/cuda*") for path in glob.glob(f"{top}/targets/*/lib/stubs/libcuda.so")
+        ]
         (tmp_path / "libcuda.so.1").symlink_to(stubs[0])
         value = ":".join(filter(None, [str(tmp_path), os.environ.get(variable)]))
     env = {variable: value}

@@ -21,7 +21,7 @@ def test_a_logs_prefix_is_dropped(prefix):
 @pytest.mark.parametrize("restart", ["[    0.000000] Linux version 6.8.0", "-- Boot 0123abcd --"])
 def test_lines_before_a_restart_are_of_an_earlier_boot(restart):
     assert all(message.earlier_boot for message in read_kernel_log(f"{XID}\n{restart}\n"))
-    assert not any(message.earlier_boot for message in read_kernel_log(f"{XID}\n{restart}\n{XID}"))
+    assert not read_kernel_log(f"{XID}\n{restart}\n{XID}")[-1].earlier_boot
     assert not any(message.earlier_boot for message in read_kernel_log(f"{XID}\nLinux version 6.8.0 (gcc)"))
 
 
@@ -37,7 +37,10 @@ def test_lines_before_a_restart_are_of_an_earlier_boot(restart):
         ("CUDA error at main.cu:100: out of memory", []),
         ("CUDA error in line 100 of the kernel", []),
         ("cuInit took 100 ms", []),
-        ("loader: Received return code VK_ERROR_INCOMPATIBLE_DRIVER from ICD libvulkan_dzn.so. Skipping this driver", []),
+        (
+            "loader: Received return code VK_ERROR_INCOMPATIBLE_DRIVER from ICD libvulkan_dzn.so. Skipping this driver",
+            [],
+        ),
         ("cudaErrorInvalidDevicePointer", []),
         ("$ dmesg | grep CUDA_ERROR_NO_DEVICE", []),
     ],

@@ -21,6 +21,7 @@ from gpucensus.model.snapshot import Snapshot
 from gpucensus.model.system import Program
 from gpucensus.selection.masks import inventory_of
 from gpucensus.sources.probes import run_probes
+from gpucensus.sources.system import add_system, add_users
 
 from . import census
 
@@ -63,7 +64,7 @@ def examine(
         interpreter = None if python is None else os.fspath(python)
         programs = (describe(read_package(package, interpreter, timeout), interpreter),)
     if snapshot is None:
-        kernel = census.look(quick=True, timeout=timeout)
+        kernel = add_users(census.look(quick=True, timeout=timeout))
 
         def choose(probes: tuple[Probe, ...]) -> list[tuple[int, int]]:
             return planning.proofs_wanted(replace(kernel, probes=probes), active=active)
@@ -113,8 +114,6 @@ _Planner = Callable[[Snapshot], Iterable[tuple[int, int]]]
 
 
 def _investigated(seen: Snapshot, timeout: float, proofs_wanted: _Planner | None = None) -> Snapshot:
-    from gpucensus.sources.system import add_system
-
     seen = add_system(seen, timeout)
     experiments = planning.experiments_wanted(seen)
 

@@ -21,13 +21,15 @@ def proofs_wanted(snapshot: Snapshot, *, active: bool) -> list[tuple[int, int]]:
     """One way to each GPU that may be used, as positions in `probes` and in that probe's `devices`."""
     wanted = []
     for card in inventory_of(snapshot).gpus:
+        occupied = _in_use(snapshot, card)
         for unit in (card, *card.partitions):
-            if unit.access not in ("masked", "denied") and (active or not in_use(snapshot, card)):
+            busy = occupied or unit.kfd_node in snapshot.system.kfd_in_use
+            if unit.access not in ("masked", "denied") and (active or not busy):
                 wanted += [(view.probe, view.position) for view in _ways(unit)[:1] if view.position is not None]
     return wanted
 
 
-def in_use(snapshot: Snapshot, card: Device) -> bool:
+def _in_use(snapshot: Snapshot, card: Device) -> bool:
     """Whether a context of ours could disturb a job, or lock one out."""
     views = [view for unit in (card, *card.partitions) for view in unit.views if view.position is not None]
     states = [card.health, *(snapshot.probes[view.probe].devices[view.position or 0].health for view in views)]
@@ -82,13 +84,13 @@ def _on_masks(case: Case) -> Iterator[Experiment]:
 
 
 def _on_opencl(case: Case) -> Iterator[Experiment]:
+    for library in manifests.unregistered(case).values():
+        yield Experiment("opencl", "supplied", library, driver=library)
     if any(probe.status in ("crashed", "timeout") for probe in case.probes("opencl")):
         for manifest in manifests.icds(case):
             if manifest.library and manifest.found is not False:
                 yield Experiment("opencl", "alone", manifest.path, driver=manifest.library)
         return
-    for library in manifests.unregistered(case).values():
-        yield Experiment("opencl", "supplied", library, driver=library)
     if drivers := opencl.rusticl_wanted(case):
         yield Experiment("opencl", "set", "RUSTICL_ENABLE", {"RUSTICL_ENABLE": drivers})
     if manifests.may_look_elsewhere(case):

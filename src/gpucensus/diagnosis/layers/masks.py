@@ -68,6 +68,11 @@ def _counted(case: Case, vendor: str, manager: Api, failing: bool) -> Sequence[s
     return None
 
 
+def _about_amd(case: Case) -> bool:
+    """Slurm sets AMD's masks for any GPU, and an installed ROCm fails on any machine without one of AMD's."""
+    return bool(case.cards("amd") or (case.may_have("amd") and case.failures("hip") + case.failures("hsa")))
+
+
 def _second_mask(case: Case) -> str:
     return "HIP_VISIBLE_DEVICES" if case.environment.get("HIP_VISIBLE_DEVICES") is not None else "CUDA_VISIBLE_DEVICES"
 
@@ -75,14 +80,14 @@ def _second_mask(case: Case) -> str:
 def readings(case: Case) -> Iterator[tuple[str, str, Reading, int | None]]:
     """For each mask that is set: its vendor, its name, what it selects, and among how many."""
     environment = case.environment
-    for_amd = bool(case.cards("amd") or case.failures("hip")) and not case.cards("nvidia")
+    for_amd = _about_amd(case) and not case.cards("nvidia")
     if (mask := environment.get("CUDA_VISIBLE_DEVICES")) is not None and case.may_have("nvidia") and not for_amd:
         failing = case.failing("cuda")
         pool = _counted(case, "nvidia", "nvml", failing)
         instances = [part.uuid for gpu in case.cards("nvidia") for part in gpu.partitions]
         reading = parse_cuda(mask, pool or _MANY, instances or ([] if pool and failing else _MANY))
         yield "nvidia", "CUDA_VISIBLE_DEVICES", reading, (pool and len(pool)) or None
-    if not (case.cards("amd") or case.failures("hip") or case.failures("hsa")):
+    if not _about_amd(case):
         return
     pool = _counted(case, "amd", "rsmi", case.failing("hip", "hsa"))
     agents = [
@@ -109,7 +114,7 @@ def readings(case: Case) -> Iterator[tuple[str, str, Reading, int | None]]:
 def double_filter(case: Case) -> Iterator[Claim]:
     name = _second_mask(case)
     outer, inner = case.environment.get("ROCR_VISIBLE_DEVICES"), case.environment.get(name)
-    if not outer or not inner or not (case.cards("amd") or case.failures("hip")):
+    if not outer or not inner or not _about_amd(case):
         return
     if any(mask == "ROCR_VISIBLE_DEVICES" and r.flaws and not r.undecided for _, mask, r, _ in readings(case)):
         return

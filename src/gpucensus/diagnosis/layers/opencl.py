@@ -83,7 +83,8 @@ def intel_runtime_missing(case: Case) -> Iterator[Claim]:
 @rule(
     "vulkan-icd-missing-in-container",
     """CUDA works in the container, but Vulkan has only llvmpipe or no driver: the container lacks the graphics
-    capability, NVIDIA's manifest, or the libraries that its driver needs. In a container that is only for computing this is a note, and llvmpipe beside a real GPU is normal.""",
+    capability, NVIDIA's manifest, or the libraries that its driver needs. In a container that is only for computing
+    this is a note, and llvmpipe beside a real GPU is normal.""",
 )
 def vulkan_missing(case: Case) -> Iterator[Claim]:
     cards, capabilities = case.cards("nvidia"), case.environment.get("NVIDIA_DRIVER_CAPABILITIES")

@@ -84,7 +84,9 @@ def _cuda_signs() -> Iterator[Sign]:
         "CUDA failure",
         "cuda error",
     ):
-        said = rf"{call}(?:\(\S{{0,20}}\))?(?:[a-zA-Z :=>,'(\[-]{{0,40}}|[^\n]{{0,20}}\n\s{{0,9}}(?=\d+\s*$))"
+        # The code follows after a few words such as these or, from a script that printed only it, on the next line.
+        words = r"(?i:[ :=>,'(\[-]|return(?:ed|s)?|fail(?:ed|s)?|gives?|with|error|code|result|status|rc){0,16}"
+        said = rf"{call}(?:\(\S{{0,20}}\))?(?:{words}|[^\n]{{0,20}}\n\s{{0,9}}(?=\d+\s*$))"
         yield Sign(call, lambda seen: _cuda_error(seen, int(seen.groups["code"])), said + r"(?<!\w)" + _CODE, below=1)
     yield Sign("Error: [", lambda seen: _cuda_error(seen, int(seen.groups["code"])), r"Cuda\w+Error: \[" + _CODE)
     yield Sign(": unknown error", lambda seen: _cuda_error(seen, 999), r"(?:init\w* CUDA|CUDA init\w*): unknown error")

@@ -26,6 +26,7 @@ def add_system(seen: Snapshot, timeout: float) -> Snapshot:
     system = replace(
         _from_files(root, seen),
         wsl=os.path.exists("/dev/dxg") or "microsoft" in (seen.host.kernel or "").lower(),
+        kfd_in_use=seen.system.kfd_in_use,
         account=setting.read_account(seen),
         module_files=modules.read_live_files(root, seen, timeout),
         kernel_headers=None if seen.host.container else os.path.isdir(f"/lib/modules/{seen.host.kernel}/build"),
@@ -37,6 +38,11 @@ def add_system(seen: Snapshot, timeout: float) -> Snapshot:
         withheld=("the kernel log",) if kernel_log is None else (),
     )
     return replace(seen, system=system, messages=log.about_gpus(kernel_log or "", seen) + noise)
+
+
+def add_users(seen: Snapshot) -> Snapshot:
+    """Which of AMD's GPUs are busy. This goes before the probes, whose own children would count."""
+    return replace(seen, system=replace(seen.system, kfd_in_use=setting.read_kfd_in_use(ThisMachine(), seen)))
 
 
 def add_saved_system(root: Root, seen: Snapshot) -> Snapshot:
