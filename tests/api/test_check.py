@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpucensus import InputError, check, load
 from gpucensus.sources.environment import read_environment
+from tests.gpu_code import cuda_library, write
 from tests.machines import Machine
 from tests.standins import A770, GIB, H100, MI210, StandIns
 from tests.standins.real import nvidia_driver, nvidia_stubs, software_opencl, software_vulkan
@@ -193,6 +194,29 @@ def test_fits(standins, tmp_path):
     refused = standins.check(api="hip", fits=tmp_path / "k.co", count=2)
     assert refused.status == "absent"
     assert "removed by --fits" in refused.reason
+
+
+def test_a_cuda_binary_is_not_proven_through_vulkan(standins, tmp_path):
+    standins.machine.nvidia(H100["pci"])
+    library = write(tmp_path / "k.so", cuda_library(90))
+    assert standins.add("vulkan", H100).check()
+    refused = standins.check(fits=library)
+    assert refused.status == "broken" and "cuda lists no device" in refused.reason
+    assert proved(standins.add("cuda", H100).check(fits=library)) == [(H100["pci"], "cuda")]
+
+
+@pytest.mark.parametrize(
+    ("device", "status"), [("cpu:socket0", "ok"), ("cpu:socket9", "absent"), ("cpu:999", "absent")]
+)
+def test_a_cpu_device_must_exist(standins, device, status):
+    assert standins.add("opencl", {"name": "cpu", "type": 2}).check(device=device).status == status
+
+
+def test_a_fault_is_told_once(standins):
+    standins.machine.nvidia(H100["pci"])
+    reason = standins.add("cuda", H100, fault="crash", at="cuInit").check(api="cuda").reason
+    assert reason.count("cuInit") == reason.count(H100["pci"]) == 1
+    assert "no device" not in reason and "no GPU" not in reason
 
 
 def test_fallback(standins):

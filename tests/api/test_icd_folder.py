@@ -86,4 +86,16 @@ def test_a_full_disk_costs_only_the_order(base, monkeypatch):
     monkeypatch.setattr(os, "rename", full)
     selection = select(kind="cpu")
     assert selection and "OCL_ICD_VENDORS" not in selection.environment and "No space left" in selection.notes[0]
+    with pytest.raises(InputError, match="platforms cannot be chosen"):
+        select(kind="cpu", platform="pocl")
+    assert os.listdir(base / "gpucensus") == []
+
+
+def test_ctrl_c_leaves_no_draft(base, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        folder()
     assert os.listdir(base / "gpucensus") == []

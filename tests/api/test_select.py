@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gpucensus import InputError, load, select
-from gpucensus.model.probes import ApiDevice, Probe
+from gpucensus.model.probes import ApiDevice, Platform, Probe
 from tests.machines import Machine
 from tests.selection.support import ids, mig_node, mixed_node, nvidia_node, nvidia_uuid, saved, shown
 
@@ -212,3 +212,15 @@ def test_environ(mixed):
     assert os.environ == before
     with pytest.raises(InputError, match="no GPU matches"):
         select(mixed, name="voodoo").environ()
+
+
+def test_a_saved_machine_gets_no_folder_of_this_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
+    platform, card = (
+        Platform("NVIDIA CUDA", library="libnvidia-opencl.so.1"),
+        ApiDevice(0, platform=0, pci="0000:10:00.0"),
+    )
+    opencl = Probe("opencl", "ok", platforms=(platform,), devices=(card,))
+    selection = select(saved(nvidia_node(tmp_path / "root", 1), opencl), platform="nvidia")
+    assert selection and "OCL_ICD_VENDORS" not in selection.environment and "saved" in selection.notes[0]
+    assert not (tmp_path / "gpucensus").exists()

@@ -77,7 +77,7 @@ def test_each_removal_names_its_filter(machine):
         ("kind", False),
     ]
     lines = explain(found, Filters.of(**filters))
-    assert len(lines) == 6 and lines[3].endswith("removed by --min-memory: it has 8192 MiB, not 15259")
+    assert len(lines) == 6 and lines[3].endswith("removed by --min-memory: it has 8.58 GB (8.00 GiB)")
     assert lines[4].endswith("ROCR_VISIBLE_DEVICES hides it")
     assert len(matches(snapshot, any_access=True).units) == 6
 
@@ -107,3 +107,16 @@ def test_filters_apply_to_partitions(tmp_path):
 def test_a_misspelling_is_not_a_machine_without_gpus(machine, filters):
     with pytest.raises(InputError):
         matches(saved(machine), **filters)
+
+
+def test_memory_that_is_unknown_names_the_api_that_did_not_tell(machine):
+    found = matches(saved(machine, Probe("nvml", "timeout")), min_memory="16GB")
+    reasons = {removal.device: removal.reason for removal in found.removed}
+    assert reasons["0000:10:00.0"] == "its memory is unknown: nvml did not answer in time"
+
+
+def test_a_platform_that_has_only_the_cpu_says_how_to_take_it(machine):
+    pocl = Probe("opencl", "ok", platforms=(Platform("PoCL"),), devices=(ApiDevice(0, platform=0, kind="cpu"),))
+    for name, hinted in (("pocl", True), ("nvidia", False)):
+        lines = explain(matches(saved(machine, pocl), platform=name), Filters.of(platform=name))
+        assert any("--kind cpu" in line for line in lines) == hinted

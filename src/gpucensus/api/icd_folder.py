@@ -50,8 +50,10 @@ def _publish(path: str, libraries: Sequence[str]) -> None:
                 manifest.write(os.fsencode(library) + b"\n")
         os.rename(draft, path)
     except OSError:
-        for name in os.listdir(draft):
-            os.unlink(os.path.join(draft, name))
-        os.rmdir(draft)
         if not os.path.isdir(path):  # else another process was first
             raise
+    finally:
+        if os.path.isdir(draft):
+            for name in os.listdir(draft):
+                os.unlink(os.path.join(draft, name))
+            os.rmdir(draft)

@@ -64,7 +64,9 @@ def select_by(
     if not selection:
         return selection
     selection, libraries = opencl_drivers(selection, seen, inventory, filters, installed)
-    return selection if libraries is None else _with_folder(selection, libraries, required=bool(filters.platform))
+    return (
+        selection if libraries is None else _with_folder(selection, libraries, saved, required=bool(filters.platform))
+    )
 
 
 def _installed_drivers(seen: Snapshot) -> list[str]:
@@ -82,7 +84,7 @@ def _probe(seen: Snapshot, apis: set[Api], drivers: Sequence[str], timeout: floa
     if not parse_cuda_order(seen.environment.get("CUDA_DEVICE_ORDER")):
         changes["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as the program will have it
     whole = [ProbeRequest(api, changes) for api in APIS if api in apis and not (drivers and api == "opencl")]
-    alone = [ProbeRequest("opencl", {**changes, **loader_variables([driver])}) for driver in drivers]
+    alone = [ProbeRequest("opencl", {**changes, **_only([driver])}) for driver in drivers]
     answers = run_probes(whole + alone, timeout)
     return (*answers[: len(whole)], _together(drivers, answers[len(whole) :])) if drivers else answers
 
@@ -109,14 +111,29 @@ def _claim(shares: Sequence[Share], rank: Rank) -> int:
         return rank.number % len(shares)
 
 
-def _with_folder(selection: Selection, libraries: Sequence[str], *, required: bool) -> Selection:
-    if os.name != "posix":
+def _with_folder(
+    selection: Selection, libraries: Sequence[str], saved: Snapshot | None, *, required: bool
+) -> Selection:
+    if saved:
+        why = "choosing them takes a folder on the saved machine itself"
+    elif os.name != "posix":
         why = "the loader reads the registry"
     else:
         try:
-            return replace(selection, environment={**selection.environment, **loader_variables(libraries)})
+            variables = _only(libraries) if required else loader_variables(libraries)
+            return replace(selection, environment={**selection.environment, **variables})
         except OSError as error:
-            why = f"{error.filename or 'the runtime directory'}: {error.strerror}"
-            if required:
-                raise InputError(f"the OpenCL platforms cannot be chosen: {why}") from None
+            why = _cause(error)
     return replace(selection, notes=(*selection.notes, f"the OpenCL platforms keep the loader's order: {why}"))
+
+
+def _only(libraries: Sequence[str]) -> dict[str, str | None]:
+    """For `--platform`, which cannot do without the folder."""
+    try:
+        return loader_variables(libraries)
+    except OSError as error:
+        raise InputError(f"the OpenCL platforms cannot be chosen: {_cause(error)}") from None
+
+
+def _cause(error: OSError) -> str:
+    return f"{error.filename or 'the runtime directory'}: {error.strerror}"

@@ -14,6 +14,9 @@ from .probes import APIS, Api
 
 _Word = TypeVar("_Word", bound=str)
 
+#: What other tools take for a device, and damaged addresses. As ids they would match nothing, and pass for "no GPU".
+_NO_ID = r"cpu.*|all|any|auto|none|gpu|cuda|[a-z_-]+:[0-9]+|[0-9.]+|[0-9a-f]+:[0-9a-f:.]*"
+
 
 class FilterArguments(TypedDict, total=False):
     """The filters as users give them: annotate with `**filters: Unpack[FilterArguments]`."""
@@ -23,8 +26,8 @@ class FilterArguments(TypedDict, total=False):
     kind: str | None
     name: str | None
     device: str | int | Sequence[str | int] | None
-    min_arch: str | Sequence[str] | None
-    min_memory: str | int | None
+    min_arch: str | float | Sequence[str | float] | None
+    min_memory: str | float | None
     count: int | None
     fallback: str | None
     platform: str | Sequence[str] | None
@@ -78,9 +81,9 @@ def _text(option: str, value: object) -> str:
 
 
 def _each(option: str, value: object) -> tuple[str, ...]:
-    if value is None:
-        return ()
-    return tuple(_text(option, one) for one in (value if isinstance(value, (list, tuple)) else [value]))
+    """A number stands for its digits, as in `device=0` or `min_arch=8.6`."""
+    values = () if value is None else value if isinstance(value, (list, tuple)) else [value]
+    return tuple(_text(option, str(one) if type(one) in (int, float) else one) for one in values)
 
 
 def _parts(text: str) -> list[str]:
@@ -90,7 +93,7 @@ def _parts(text: str) -> list[str]:
 def _one_of(option: str, value: object, words: Sequence[_Word]) -> _Word | None:
     if value is None:
         return None
-    letters = "".join(filter(str.isalpha, _text(option, value).lower()))
+    letters = "".join(filter(str.isalnum, _text(option, value).lower()))
     for word in words:
         if word.replace("-", "") == letters:
             return word
@@ -106,8 +109,6 @@ def _count(value: object) -> int | None:
 def _size(value: object) -> int | None:
     if value is None:
         return None
-    if isinstance(value, int) and value >= 0 and value is not True:
-        return value
     match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?(?:([kmgt])(i?))?(b?)", str(value).strip().lower())
     if not match:
         raise InputError(f"min-memory must be a size such as 16GB or 512MiB, not {value!r}")
@@ -119,7 +120,7 @@ def _size(value: object) -> int | None:
 
 def _arch(text: str) -> str:
     """NVIDIA's spellings become `sm_NN`. Intel's names are checked where the tables are, in `selection.filters`."""
-    if match := re.fullmatch(r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])[af]?", text):
+    if match := re.fullmatch(r"(?:sm_?|compute_)?([1-9]|[12][0-9])\.?([0-9])[af]?", text):
         return f"sm_{match[1]}{match[2]}"
     if match := re.fullmatch(r"(gfx[1-9][0-9]{1,2}[0-9a-f])(?::[a-z]+[+-])*", text):
         return match[1]
@@ -129,12 +130,9 @@ def _arch(text: str) -> str:
 
 
 def _devices(value: object) -> tuple[str, ...]:
-    if value is None:
-        return ()
-    values = value if isinstance(value, (list, tuple)) else [value]
-    if not values:  # it would match every device
+    texts = _each("device", value)
+    if value is not None and not texts:  # it would match every device
         raise InputError("device must name at least one device")
-    texts = _each("device", [str(one) if type(one) is int else one for one in values])
     names = [name for text in texts for name in ([text.lower()] if text.lower().startswith("cpu") else _parts(text))]
     return tuple(dict.fromkeys(map(_device, names)))
 
@@ -148,8 +146,10 @@ def _device(text: str) -> str:
         card, part = match[1], match[2] or ""
         if re.fullmatch(r"[0-9]{1,4}", card):
             return f"{int(card)}{part}"
-        if not card.startswith("cpu") and re.fullmatch(r"[a-z0-9][a-z0-9:._-]*", card):
-            return (parse_address(card) or card) + part
+        if address := parse_address(card):
+            return address + part
+        if re.fullmatch(r"[a-z0-9][a-z0-9:._-]*", card) and not re.fullmatch(_NO_ID, card):
+            return card + part
     raise InputError(
         f"device must be an index, a PCI address, a UUID, CARD/PARTITION, cpu, cpu:socketN or cpu:LIST, not {text!r}"
     )

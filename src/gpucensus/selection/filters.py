@@ -132,8 +132,10 @@ _Objection = tuple[str, str, bool]  # the filter, the reason, and whether it is 
 def _objections(
     unit: Device, card: Device, filters: Filters, snapshot: Snapshot, any_access: bool
 ) -> Iterator[_Objection]:
+    on_platform = _platform_place(unit, card, filters, snapshot) < len(filters.platform)
     if card.kind != filters.kind:
-        yield "kind", f"its kind is {card.kind}, not {filters.kind}", False
+        hint = f"; --kind {card.kind} takes it" if on_platform else ""
+        yield "kind", f"its kind is {card.kind}, not {filters.kind}{hint}", False
     if filters.vendor and filters.vendor not in (card.vendor or ""):
         yield "vendor", f"its vendor is {card.vendor or 'unknown'}", card.vendor is None
     if filters.name:
@@ -150,19 +152,30 @@ def _objections(
         yield from _arch_objections(unit.arch or card.arch, card.vendor, filters.min_arch)
     if filters.min_memory:
         if unit.memory is None:
-            yield "min_memory", "its memory is unknown", True
+            yield "min_memory", f"its memory is unknown{_silence(card, snapshot)}", True
         elif unit.memory < filters.min_memory:
-            yield "min_memory", f"it has {unit.memory >> 20} MiB, not {-(-filters.min_memory >> 20)}", False
+            yield "min_memory", f"it has {_in(unit.memory, 10**9)} GB ({_in(unit.memory, 1 << 30)} GiB)", False
     views = unit.views if unit is card else unit.views + card.views
     # CUDA lists only one of the MIG instances that it could use.
     cuda = snapshot.probe("cuda") if filters.api == "cuda" and unit.partition == "mig" else None
     if filters.api and not (cuda and cuda.devices):
         yield from _api_objections(card, views, filters.api, snapshot)
-    if filters.platform and _platform_place(unit, card, filters, snapshot) == len(filters.platform):
+    if filters.platform and not on_platform:
         if seen := ", ".join(dict.fromkeys(view.platform or "?" for view in views if view.api == "opencl")):
             yield "platform", f"it is on {seen}", False
         else:
             yield "platform", *(_unlisted("opencl", snapshot) or ("opencl was not asked", True))
+
+
+def _in(size: int, unit: int) -> str:
+    """Rounded down, or a card that just misses a minimum would seem to reach it."""
+    return f"{size * 100 // unit / 100:.2f}"
+
+
+def _silence(card: Device, snapshot: Snapshot) -> str:
+    """Which of its vendor's APIs was asked about the card in vain."""
+    asked = (_unlisted(api, snapshot) for api, vendor in API_VENDORS.items() if vendor == card.vendor)
+    return "" if card.views else next((f": {answer[0]}" for answer in asked if answer), "")
 
 
 def _api_objections(card: Device, views: tuple[View, ...], api: Api, snapshot: Snapshot) -> Iterator[_Objection]:

@@ -16,7 +16,7 @@ from gpucensus.model.snapshot import NOTHING_SEEN, Snapshot
 
 from . import filters as matching
 from .masks import inventory_of
-from .refusal import Objector, refusal
+from .refusal import Objector, counts, refusal
 
 #: In the order of preference: a vendor's own API comes first.
 COMPUTE_APIS: tuple[Api, ...] = ("cuda", "hip", "level-zero", "opencl", "vulkan")
@@ -79,11 +79,13 @@ def _pursue(snapshot: Snapshot, filters: Filters, objector: Objector | None) -> 
     inventory = inventory_of(snapshot)
     if _needs_nvml(snapshot):
         return Ask(("nvml",))
+    if why := _no_such_cpus(snapshot, inventory, filters):
+        return CheckResult("absent", why)
     proven: list[_Target] = []
     # Each device that was named must compute; `count` asks for that many in all.
     goals = [*(replace(filters, device=(name,), count=1) for name in filters.device), filters]
     for goal in goals:
-        targets = list(_targets(snapshot, inventory, goal))
+        targets = [t for t in _targets(snapshot, inventory, goal) if counts(t.view.api, t.device, goal, objector)]
         if objector:
             targets = [target for target in targets if not objector(snapshot, target.device)]
         passed = _distinct([target for target in targets if target.proof and target.proof.status == "ok"])
@@ -98,6 +100,16 @@ def _pursue(snapshot: Snapshot, filters: Filters, objector: Objector | None) -> 
     if shortfall := filters.device and matching.match(snapshot, inventory, filters, any_access=True).shortfall:
         return CheckResult("absent", shortfall)  # such as a shortened UUID that fits two cards
     return _approval(proven)
+
+
+def _no_such_cpus(snapshot: Snapshot, inventory: Inventory, filters: Filters) -> str | None:
+    """The proof is the whole CPU's, but a socket or cores that were named must be there to use."""
+    cpu = next((device for device in inventory.devices if device.kind == "cpu"), None)
+    if not (cpu and snapshot.cpu and filters.device and filters.device[0].startswith("cpu:")):
+        return None
+    from .cpus import carve
+
+    return carve(cpu, snapshot.cpu, filters.device[0]).reason
 
 
 def _needs_nvml(snapshot: Snapshot) -> bool:

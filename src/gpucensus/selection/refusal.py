@@ -33,6 +33,13 @@ Objector = Callable[[Snapshot, Device], str | None]
 _Trouble = tuple[CheckStatus, str]
 
 
+def counts(api: Api, device: Device, filters: Filters, objector: Objector | None) -> bool:
+    """A CUDA or HIP binary gains nothing from a card that computes only through OpenCL or Vulkan."""
+    if objector is None or filters.api or filters.platform or device.vendor not in ("nvidia", "amd"):
+        return True
+    return api in API_VENDORS
+
+
 def refusal(
     snapshot: Snapshot,
     inventory: Inventory,
@@ -74,30 +81,43 @@ def _nothing_to_prove(
     units = list(present.units)
     unfit = {unit.id: why for unit in units if objector and (why := objector(snapshot, unit))}
 
+    suitable = [unit for unit in units if unit.id not in unfit]
+    hopeless = (ruled_out or unfit) and len(suitable) < (filters.count or 1)
+    unlisted = {} if hopeless else _unlisted(snapshot, suitable, filters, objector)
+
     matches = match(snapshot, inventory, filters)
-    absence = [matches.shortfall] if matches.shortfall else []
+    absence = [matches.shortfall] if matches.shortfall and (matches.units or not unlisted) else []
     absence += [f"{unit.id} ({unit.name}): {unfit[unit.id]}" for unit in units if unit.id in unfit]
-    absence += explain(matches, filters)
+    untold = tuple(removal for removal in matches.removed if removal.device not in unlisted)
+    absence += explain(replace(matches, removed=untold), filters)
     if not inventory.gpus or filters.kind == "cpu":
         absence += [_emptiness(probe) for probe in snapshot.probes if not any(_faults(probe))]
     absent: list[_Trouble] = [("absent", line) for line in absence]
-
-    units = [unit for unit in units if unit.id not in unfit]
-    if (ruled_out or unfit) and len(units) < (filters.count or 1):
+    if hopeless:
         return absent
-    return [*faults, *_unlisted(snapshot, units), *absent] or [("absent", "too few distinct devices are listed")]
+    missing = sorted(unlisted.values(), key=lambda trouble: trouble[0] != "broken")
+    return [*faults, *missing, *absent] or [("absent", "too few distinct devices are listed")]
 
 
-def _unlisted(snapshot: Snapshot, units: list[Device]) -> list[_Trouble]:
+def _unlisted(
+    snapshot: Snapshot, units: list[Device], filters: Filters, objector: Objector | None
+) -> dict[str, _Trouble]:
     """Cards that no API lists. With their vendor's own API installed, that is a fault."""
-    troubles: list[_Trouble] = []
+    troubles: dict[str, _Trouble] = {}
     for unit in units:
-        if unit.kind != "cpu" and not any(view.api != "nvml" for view in unit.views):
-            probes = [probe for probe in snapshot.probes if API_VENDORS.get(probe.api, unit.vendor) == unit.vendor]
+        probes = [
+            probe
+            for probe in snapshot.probes
+            if API_VENDORS.get(probe.api, unit.vendor) == unit.vendor and counts(probe.api, unit, filters, objector)
+        ]
+        if unit.kind != "cpu" and not any(unit.view(probe.api) for probe in probes if probe.api != "nvml"):
             installed = any(probe.api in API_VENDORS and probe.status != "absent" for probe in probes)
             answers = ", ".join(map(_emptiness, probes))
-            troubles.append(("broken" if installed else "absent", f"{unit.id} ({unit.name}) is present, but {answers}"))
-    return sorted(troubles, key=lambda trouble: trouble[0] != "broken")
+            troubles[unit.id] = (
+                "broken" if installed else "absent",
+                f"{unit.id} ({unit.name}) is present, but {answers}",
+            )
+    return troubles
 
 
 def _faults(probe: Probe) -> Iterator[_Trouble]:
@@ -114,6 +134,8 @@ def _faults(probe: Probe) -> Iterator[_Trouble]:
 def _emptiness(probe: Probe) -> str:
     if probe.status == "absent":
         return f"{probe.api} is not installed"
+    if any(_faults(probe)):  # which has a line of its own
+        return f"{probe.api} did not list it"
     return f"{probe.api} lists {'no such' if probe.devices else 'no'} device{_cause(probe.error)}"
 
 
