@@ -81,8 +81,8 @@ def hip_program(*flags):
     return _build("k.hip", HIP_PROGRAM, *clang, *flags)
 
 
-def hip_kernel(*flags, name="store"):
-    clang = [need_program("clang++-19"), "-x", "hip", "-O2", "-nogpulib", "-nogpuinc"]
+def hip_kernel(*flags, name="store", version=19):
+    clang = [need_program(f"clang++-{version}"), "-x", "hip", "-O2", "-nogpulib", "-nogpuinc"]
     return _build("k.hip", BARE_KERNEL.replace("NAME", name), *clang, *flags)
 
 

@@ -34,7 +34,7 @@ def live(monkeypatch):
             return replace(kernel, probes=tuple(probe for probe in answers if probe.api in apis))
 
         asked = []
-        monkeypatch.setattr(census, "snapshot", look)
+        monkeypatch.setattr(census, "look", look)
         return asked
 
     return pretend
@@ -117,3 +117,33 @@ def test_named_architectures_read_nothing_of_this_machine(monkeypatch, tmp_path)
     monkeypatch.delattr(census, "snapshot")
     monkeypatch.setenv("CUDA_FORCE_PTX_JIT", "1")
     assert gpucensus.fits(write(tmp_path / "lib.so", cuda_library(80)), arch=["8.0;8.6", "sm_89"])
+
+
+def test_an_integrated_gpu_of_another_vendor_is_no_alarm(tmp_path):
+    def verdicts(data):
+        fit = gpucensus.fits(write(tmp_path / "lib.so", data), snapshot=gpucensus.load(laptop.root))
+        return [(verdict.arch, verdict.verdict) for verdict in fit.verdicts], "".join(fit.notes)
+
+    laptop = Machine(tmp_path / "laptop")
+    laptop.amd("0000:05:00.0", 0x15BF, gfx=110003)
+    assert verdicts(cuda_library(90)) == ([("gfx1103", "none")], "")
+    laptop.nvidia("0000:01:00.0")
+    found, notes = verdicts(cuda_library(90))
+    assert found == [("sm_90", "native")] and "0000:05:00.0" in notes
+    assert verdicts(hip_library("gfx1103"))[0] == [("sm_90", "none"), ("gfx1103", "native")]
+    laptop.amd("0000:03:00.0", 0x744C, gfx=110000)
+    assert verdicts(hip_library("gfx1100"))[0] == [("sm_90", "none"), ("gfx1100", "native"), ("gfx1103", "none")]
+
+
+def test_a_card_under_another_driver_is_mentioned(tmp_path):
+    machine = Machine(tmp_path / "machine")
+    machine.pci("0000:01:00.0", 0x10DE, 0x2704, driver="nouveau")
+    fit = gpucensus.fits(write(tmp_path / "lib.so", cuda_library(89)), snapshot=gpucensus.load(machine.root))
+    assert "nouveau" in fit.notes[0]
+
+
+def test_architectures_as_numbers(tmp_path):
+    library = write(tmp_path / "lib.so", fatbin((1, 80, 0)))
+    assert [gpucensus.fits(library, arch=arch).verdicts[0].arch for arch in (90, 9.0, [90])] == ["sm_90"] * 3
+    with pytest.raises(gpucensus.InputError):  # gfx942 is meant, and any PTX would pass for an sm_942
+        gpucensus.fits(library, arch="942")

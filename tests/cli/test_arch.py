@@ -114,12 +114,12 @@ def test_this_machines_variables_do_not_touch_a_saved_one(mixed):
     assert (done.stdout.split(), done.stderr) == (["gfx90a", "gfx1010", "sm_80", "sm_90"], "")
 
 
-def configure(tmp_path, project, *args, **env):
+def configure(tmp_path, project, *args, cwd=None, **env):
     (tmp_path / "k.cu").write_text(CUDA_PROGRAM)
     (tmp_path / "CMakeLists.txt").write_text(f"cmake_minimum_required(VERSION 3.18)\n{project}\n")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     command = [need_program("cmake"), "-S", tmp_path, "-B", tmp_path / "build", *args]
-    return subprocess.run(command, env={**os.environ, "PATH": path, **env}, capture_output=True, text=True)
+    return subprocess.run(command, env={**os.environ, "PATH": path, **env}, cwd=cwd, capture_output=True, text=True)
 
 
 FIND_MODULE = """
@@ -160,3 +160,23 @@ def test_the_cmake_module_warns_of_no_gpu_and_stops_at_bad_input(tmp_path):
     assert "CMake Warning" in done.stderr
     assert "[||]" in done.stderr
     assert configure(tmp_path, FIND_MODULE + SHOW, GPUCENSUS_FROM=str(tmp_path / "absent")).returncode == 1
+
+
+def test_the_saved_machine_is_found_from_where_cmake_was_called(mixed, tmp_path):
+    (tmp_path / "source").mkdir()
+    done = configure(tmp_path / "source", FIND_MODULE + SHOW, "-DGPUCENSUS_FROM=machine", cwd=tmp_path)
+    assert "[80;90|" in done.stderr
+
+
+def test_naming_another_machine_for_a_build_folder_that_is_configured(mixed, tmp_path):
+    def again(*args):
+        return configure(tmp_path, FIND_MODULE + SHOW, *args).stderr
+
+    other = Machine(tmp_path / "other")
+    other.nvidia("0000:01:00.0")
+    other.amd("0000:02:00.0")
+    assert "[80;90|" in again(f"-DGPUCENSUS_FROM={mixed.root}")
+    assert again(f"-DGPUCENSUS_FROM={other.root}") == again() == "[90|gfx90a|gfx90a]\n"
+    kept = again(f"-DGPUCENSUS_FROM={mixed.root}", "-DCMAKE_CUDA_ARCHITECTURES=75")
+    assert "[75|gfx90a;gfx1010|gfx90a;gfx1010]" in kept and "CMake Warning" in kept
+    assert "CMake Warning" not in again()

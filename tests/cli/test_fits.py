@@ -36,6 +36,17 @@ def test_the_files_that_do_not_fit_are_named_with_the_fix(tmp_path):
     assert "--offload-arch=gfx1100" in printed
 
 
+@pytest.mark.parametrize(
+    ("section", "vendors_own"), [("__CLANG_OFFLOAD_BUNDLE__sycl-spir64_gen", "pvc"), (".rocm_kpack_ref", "gfx942")]
+)
+def test_another_vendors_unread_code_leaves_no_doubt(section, vendors_own, tmp_path):
+    write(tmp_path / "cuda.so", FILES["native"])
+    write(tmp_path / "other.so", elf({section: b"x"}))
+    write(tmp_path / "both.so", elf({section: b"x", ".nv_fatbin": fatbin((2, 90, 0))}))
+    found = gpucensus_json("fits", tmp_path, "--arch", f"sm_90,{vendors_own}")
+    assert [verdict["verdict"] for verdict in found["verdicts"]] == ["native", "unknown"]
+
+
 def test_odd_file_names_stay_text(tmp_path):
     write(tmp_path / os.fsdecode(b"\x1b[2J\xff.so"), FILES["none"])
     assert "\x1b" not in gpucensus("fits", tmp_path, "--arch", "sm_90").stdout
@@ -60,3 +71,10 @@ def test_bad_input_gets_one_line(args, words, tmp_path):
     done = gpucensus("fits", *args, cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert words in done.stderr
+
+
+def test_a_long_list_of_files_is_cut(tmp_path):
+    for number in range(60):
+        write(tmp_path / f"{number}.so", FILES["none"])
+    printed = gpucensus("fits", tmp_path, "--arch", "sm_90").stdout
+    assert printed.count(".so: none") == 40 and "and 20 more" in printed

@@ -90,6 +90,12 @@ def test_ptx_against_the_driver(ptx, driver, verdict):
     assert (judgement.verdict, judgement.caveat) == (verdict, None)
 
 
+@pytest.mark.parametrize(("driver", "doubted"), [("570.86.10", True), ("12.8", True), ("580.65", False), (None, False)])
+def test_a_cubin_from_a_newer_major_release_than_the_driver(driver, doubted):
+    judgement = judge_code([Code("sm_90", "cubin"), Code("sm_90", "ptx", (9, 1))], parse_gpu("sm_90", driver))
+    assert (judgement.verdict, "driver 580" in str(judgement.caveat)) == ("native", doubted)
+
+
 def test_ptx_with_no_driver_has_a_caveat():
     assert "driver 570 (CUDA 12.8)" in judge_code([Code("sm_80", "ptx", (8, 7))], parse_gpu("sm_90")).caveat
 

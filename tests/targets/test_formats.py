@@ -23,6 +23,9 @@ INTEL = [Arch("acm-g10", "intel")]
         ("magma", AMD, ["GPU_TARGET=gfx90a gfx1030"]),
         ("kokkos", NVIDIA[1:], ["-DKokkos_ARCH_BLACKWELL100=ON"]),
         ("kokkos", [Arch("gfx942", "amd", integrated=True)], ["-DKokkos_ARCH_AMD_GFX942_APU=ON"]),
+        ("kokkos", [Arch("sm_121", "nvidia")], ["-DKokkos_ARCH_BLACKWELL121=ON"]),
+        ("kokkos", [Arch("gfx1201", "amd")], ["-DKokkos_ARCH_AMD_GFX1201=ON"]),
+        ("kokkos", [Arch("bmg-g21", "intel")], ["-DKokkos_ARCH_INTEL_GEN=ON"]),
         ("spack", NVIDIA, ["+cuda cuda_arch=86,100a"]),
         ("spack", AMD, ["+rocm amdgpu_target=gfx90a:xnack-,gfx1030"]),
     ],
@@ -50,3 +53,8 @@ def test_what_is_lost_is_said(name, archs, words):
 def test_a_machine_that_a_format_cannot_express(name, archs, words):
     with pytest.raises(InputError, match=words):
         spell(archs, name)
+
+
+def test_targets_that_sycl_may_have_no_name_for():
+    (note,) = spell([*NVIDIA, *AMD[1:], *INTEL, Arch("gfx950", "amd")], "sycl").notes
+    assert [arch in note for arch in ("sm_86", "sm_100a", "gfx1030", "gfx950", "acm")] == [0, 1, 0, 1, 0]

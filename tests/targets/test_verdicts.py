@@ -35,3 +35,26 @@ def test_modules_without_kernels_prove_nothing():
 
 def test_a_file_with_both_vendors_code_is_judged_by_the_gpus_own():
     assert verdict("gfx942", modules("sm_90", 9), modules("gfx942", 1)).verdict == "native"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "gpu", "expected"),
+    [
+        ("hsa/{}/gemm.co", "gfx942", "native"),
+        ("hsa/{}/gemm.co", "gfx90a", "none"),
+        ("Gemm_{}.cubin", "sm_90", "native"),
+        ("lib{}.so", "gfx942", "none"),
+        ("kernel.hsaco", "gfx942", "none"),
+    ],
+)
+def test_loose_kernels_that_are_filed_by_gpu_are_alternatives(pattern, gpu, expected):
+    built = {"gfx942": "gfx942", "gfx950": "gfx950", "Sm90a": "sm_90a", "sm_100": "sm_100"}
+    package = [Binary(pattern.format(word), (modules(arch, 1),), packaged=True) for word, arch in built.items()]
+    assert judge(package, parse_gpu(gpu)).verdict == expected
+
+
+def test_a_few_loose_kernels_for_another_gpu_do_not_condemn_a_package():
+    package = [Binary(f"{n}.hsaco", (modules("gfx942" if n else "gfx950", 1),), packaged=True) for n in range(11)]
+    found = judge(package, parse_gpu("gfx942"))
+    assert found.verdict == "native" and "1 of its loose kernels" in found.caveat
+    assert judge(package[:4], parse_gpu("gfx942")).verdict == "none"

@@ -41,7 +41,7 @@ def fits(
     snapshot: Snapshot | None = None,
     package: str | None = None,
     python: str | os.PathLike[str] | None = None,
-    arch: str | Iterable[str] = (),
+    arch: str | float | Iterable[str | float] = (),
     driver: str | None = None,
     vendor: str | None = None,
     timeout: float = TIMEOUT,
@@ -56,7 +56,9 @@ def fits(
 
     vendor = _vendor(vendor)
     driver = None if driver is None else check_driver(str(driver))
-    named = [parse_gpu(name, driver) for name in _split([arch] if isinstance(arch, str) else arch)]
+    named = [
+        parse_gpu(name, driver) for name in _split(map(str, [arch] if isinstance(arch, (str, int, float)) else arch))
+    ]
     if not paths and package is None:
         raise InputError("name a file, a folder or a package")
     if python is not None and package is None:

@@ -13,6 +13,7 @@ from .options import add_from, add_json, add_timeout, saved_machine
 from .output import plain, print_json, warn
 
 _ACCEPTED = {None: ("native", "jit", "unknown"), "jit": ("native", "jit"), "native": ("native",)}
+_MOST_FILES = 40  # named under one verdict
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -78,8 +79,10 @@ def _verdict_lines(verdict: Verdict, *, name_files: bool) -> Iterator[str]:
     about = f" ({verdict.name}, {devices})" if verdict.name else ""
     yield f"{verdict.arch or 'unknown architecture'}{about}: {verdict.verdict}"
     short = [file for file in verdict.files if file.verdict != "native"] if name_files else []
-    for file in short:
+    for file in short[:_MOST_FILES]:
         yield f"  {file.path}: {file.verdict}: {file.reason} [{_coverage(file.coverage)}]"
+    if short[_MOST_FILES:]:
+        yield f"  and {len(short) - _MOST_FILES} more files, which --json names"
     if not short:
         yield f"  reason:   {verdict.reason}"
     if verdict.coverage.total:

@@ -32,6 +32,7 @@ class Binary(Evidence):
     modules: tuple[Modules, ...] = ()
     unread: str | None = None  # why it has, or may have, GPU code that is not in `modules`
     packaged: bool = False  # found in a folder, wheel or package, and not named itself
+    unread_vendor: str | None = None  # whose GPUs the unread code is for, where that is known
 
 
 class Package(Evidence):

@@ -18,6 +18,7 @@ from .names import natural_order
 
 _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 _OUT_OF_REACH = {"masked": "is hidden by", "denied": "may not be opened:"}
+_NO_COMPUTE = ("nouveau", "radeon", "vfio-pci", "pci-stub")
 _MODE_VARIABLES = {"sramecc": "HSA_ENABLE_SRAMECC", "xnack": "HSA_XNACK"}
 
 
@@ -83,12 +84,27 @@ def archs_of(devices: Sequence[Device], snapshot: Snapshot, *, features: bool, i
 
 def fit_machine(binaries: Sequence[Binary], devices: Sequence[Device], snapshot: Snapshot, driver: str | None) -> Fit:
     """`driver` replaces the version of NVIDIA's."""
-    from .verdicts import fit
+    from .verdicts import fit, vendors_served
 
     usable = [device for device in devices if _is_usable(device)]
-    gpus = [gpu_of(device, snapshot) for device in usable]
-    notes = _override_notes(usable, snapshot) if usable else _out_of_reach_notes(devices)
+    idle = _bystanders(usable, vendors_served(binaries))
+    judged = [device for device in usable if device not in idle]
+    notes = _override_notes(judged, snapshot) if usable else _out_of_reach_notes(devices)
+    notes += [f"{_title(device)} gets no verdict: it is integrated, and the code is for another GPU" for device in idle]
+    notes += [
+        f"{_title(device)} runs no such code while the driver {device.driver} holds it"
+        for device in judged
+        if device.driver in _NO_COMPUTE
+    ]
+    gpus = [gpu_of(device, snapshot) for device in judged]
     return fit(binaries, [replace(gpu, driver=driver or gpu.driver) for gpu in gpus], tuple(notes))
+
+
+def _bystanders(devices: Sequence[Device], served: set[str]) -> list[Device]:
+    """A laptop's integrated GPU is of no account to a program for the other vendor's card, which never sees it."""
+    if not any(device.vendor in served for device in devices):
+        return []
+    return [device for device in devices if device.memory_shared and device.vendor not in served]
 
 
 def unknown_modes_of(gpu: Gpu) -> list[str]:

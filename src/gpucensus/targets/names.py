@@ -12,7 +12,7 @@ from . import intel
 
 VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
 
-_NVIDIA = re.compile(r"(sm|compute|lto)?_?(\d{1,2})\.?(\d)([af]?)(\+ptx|-real|-virtual)?")
+_NVIDIA = re.compile(r"(sm|compute|lto)?_?([1-9]|[12]\d)\.?(\d)([af]?)(\+ptx|-real|-virtual)?")
 _AMD = re.compile(r"(gfx\d+(?:-\d+)?-generic|gfx\d{1,2}[0-9a-f]{2})((?:[-_:](?:sramecc|xnack)[+-])*)")
 
 
@@ -55,8 +55,8 @@ def parse_gpu(name: str, driver: str | None = None) -> Gpu:
         if len({feature[:-1] for feature in features}) < len(features):
             raise InputError(f"{name!r} turns a feature both on and off")
         return Gpu(match[1], "amd", features)
-    if (match := _NVIDIA.fullmatch(text)) and int(match[2]):
-        return Gpu(f"sm_{int(match[2])}{match[3]}", "nvidia", driver=driver)
+    if match := _NVIDIA.fullmatch(text):
+        return Gpu(f"sm_{match[2]}{match[3]}", "nvidia", driver=driver)
     if (text := text.removeprefix("intel_gpu_").replace("_", "-")) in intel.NAMES or intel.is_version(text):
         return Gpu(text, "intel")
     raise InputError(f"{name!r} is not an architecture such as sm_90, gfx1100, gfx90a:xnack- or pvc")

@@ -61,7 +61,8 @@ def judge(code: Sequence[Code], arch: str, gpu: Gpu) -> Judgement:
     suitable = sorted((c for c in code if _reaches(c, number)), key=lambda c: capability(c.arch) or (0, ""))[::-1]
     cubins, ptxs, ltos = ([c for c in suitable if c.kind == kind] for kind in ("cubin", "ptx", "lto"))
     if cubins and gpu.jit != "forced":
-        return Judgement("native", f"it has a cubin for {cubins[0].arch}", caveat=_tegra_caveat(cubins[0], number))
+        caveat = _toolkit_caveat(code, gpu.driver) or _tegra_caveat(cubins[0], number)
+        return Judgement("native", f"it has a cubin for {cubins[0].arch}", caveat=caveat)
     if ptxs and gpu.jit != "disabled":
         judgements = [_judge_ptx(ptx, gpu.driver, flag) for ptx in ptxs]
         return min(judgements, key=lambda judgement: ("jit", "unknown", "none").index(judgement.verdict))
@@ -83,6 +84,16 @@ def _reaches(code: Code, gpu: int) -> bool:
         return built == gpu
     stays_in_family = suffix == "f" or code.kind == "cubin"
     return built <= gpu and (built // 10 == gpu // 10 or not stays_in_family)
+
+
+def _toolkit_caveat(code: Sequence[Code], driver: str | None) -> str | None:
+    """Cubins carry over to an older driver only within a major release of CUDA, which the PTX beside them tells."""
+    major = max((c.ptx_version[0] for c in code if c.ptx_version), default=0)
+    version = _numbers(driver or "")
+    first = next(((branch, cuda) for branch, cuda, ptx in _RELEASES if ptx == (major, 0)), None)
+    if first and version and _newest_ptx(version)[0] < (major, 0):
+        return f"it was built with CUDA {first[1][0]}, whose programs need driver {first[0]}, and this is {driver}"
+    return None
 
 
 def _tegra_caveat(cubin: Code, gpu: int) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
@@ -20,6 +21,8 @@ _BEST_FIRST: tuple[Outcome, ...] = ("native", "jit", "unknown", "none")
 # What tells a library that picks its kernels by architecture from a program that was linked from mismatched objects.
 _GENERATIONS_APART = 3
 _MANY_MODULES = 10
+
+_LOOSE = (".co", ".hsaco", ".cubin")
 
 
 def fit(binaries: Sequence[Binary], gpus: Iterable[Gpu], notes: tuple[str, ...] = ()) -> Fit:
@@ -45,25 +48,49 @@ def targets_of(binaries: Iterable[Binary]) -> tuple[Target, ...]:
     return tuple(replace(target, modules=counts[target]) for target in ordered)
 
 
+def vendors_served(binaries: Sequence[Binary]) -> set[str]:
+    read = {vendor_of(code) for binary in binaries for modules in _with_kernels(binary) for code in modules.code}
+    return read | {binary.unread_vendor for binary in binaries if binary.unread_vendor}
+
+
 def judge(binaries: Sequence[Binary], gpu: Gpu) -> Verdict:
     """Files without kernels do not count. Nor does a package's back end for another vendor, if it has one for this."""
     relevant = [binary for binary in binaries if binary.unread or _with_kernels(binary)]
-    if any(_serves(binary, gpu) for binary in relevant):
-        relevant = [binary for binary in relevant if not binary.packaged or binary.unread or _serves(binary, gpu)]
-    files = sorted((_judge_file(binary, gpu) for binary in relevant), key=lambda f: -_BEST_FIRST.index(f.verdict))
+    if gpu.vendor in vendors_served(relevant):
+        relevant = [binary for binary in relevant if not binary.packaged or _serves(binary, gpu) or _doubt(binary, gpu)]
+    judged = {binary: _judge_file(binary, gpu) for binary in relevant}
+    spare = _spare_kernels(judged)
+    files = sorted((judged[one] for one in relevant if one not in spare), key=lambda f: -_BEST_FIRST.index(f.verdict))
+    caveats = [file.caveat for file in files if file.caveat]
+    caveats += [f"it must not load the {len(spare)} of its loose kernels that are for other GPUs"] * bool(spare)
     deciding = [file for file in files if file.verdict == files[0].verdict]
     worst = max(deciding, key=_weight) if files else _without_kernels(binaries, gpu)
     return Verdict(
         worst.verdict,
         worst.reason,
         worst.fix,
-        next((file.caveat for file in files if file.caveat and worst), None),
+        caveats[0] if caveats and worst else None,
         arch=":".join([gpu.arch, *gpu.features]) if gpu.arch and not gpu.device else gpu.arch,
         name=gpu.name,
         devices=(gpu.device,) if gpu.device else (),
         coverage=Coverage(**{v: sum(getattr(file.coverage, v) for file in files) for v in _BEST_FIRST}),
         files=tuple(files),
     )
+
+
+def _spare_kernels(judged: dict[Binary, FileVerdict]) -> set[Binary]:
+    """The loose kernels that a package keeps for other GPUs: it files them by GPU, or has many for this one."""
+    loose = [one for one in judged if one.packaged and not one.unread and one.path.lower().endswith(_LOOSE)]
+    if sum(bool(judged[one]) for one in loose) < _MANY_MODULES:
+        loose = list(filter(_is_filed_by_gpu, loose))
+    return {one for one in loose if not judged[one]} if any(judged[one] for one in loose) else set()
+
+
+def _is_filed_by_gpu(binary: Binary) -> bool:
+    """As `hsa/gfx942/gemm.co` and `Gemm_Sm90a.cubin` are."""
+    path = binary.path.lower()
+    names = (re.sub(r":.*|(?<=\d)[af]$", "", code.arch) for modules in binary.modules for code in modules.code)
+    return any(name in path or name.replace("_", "") in path for name in names)
 
 
 def _weight(file: FileVerdict) -> tuple[float, int]:
@@ -82,8 +109,9 @@ def _judge_file(binary: Binary, gpu: Gpu) -> FileVerdict:
     modules = [m for m in modules if _is_for(m, gpu)] or modules
     judged = [(judge_code(m.code, gpu), m.count) for m in sorted(modules, key=lambda m: -m.count)]
     coverage = Coverage(*(sum(n for j, n in judged if j.verdict == field) for field in Coverage.__struct_fields__))
-    found = Judgement("unknown", binary.unread) if binary.unread else _majority(judged, coverage)
-    if found.verdict != "native" and not binary.unread and _picks_by_architecture(binary):
+    unread = _doubt(binary, gpu) if _serves(binary, gpu) else binary.unread
+    found = Judgement("unknown", unread) if unread else _majority(judged, coverage)
+    if found.verdict != "native" and not unread and _picks_by_architecture(binary):
         found = _by_own_modules(binary, gpu, coverage, found)
     return FileVerdict(found.verdict, found.reason, found.fix, found.caveat, path=binary.path, coverage=coverage)
 
@@ -116,6 +144,10 @@ def _with_kernels(binary: Binary) -> list[Modules]:
 
 def _is_for(modules: Modules, gpu: Gpu) -> bool:
     return any(vendor_of(code) == gpu.vendor for code in modules.code)
+
+
+def _doubt(binary: Binary, gpu: Gpu) -> str | None:
+    return binary.unread if binary.unread_vendor in (None, gpu.vendor) else None
 
 
 def _serves(binary: Binary, gpu: Gpu) -> bool:

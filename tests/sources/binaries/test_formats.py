@@ -110,12 +110,15 @@ def test_a_cubin_from_before_cuda_13():
         (elf({"__CLANG_OFFLOAD_BUNDLE__sycl-spir64": b"x"}), "pvc", "jit", "SPIR-V"),
         (elf({"__CLANG_OFFLOAD_BUNDLE__sycl-spir64_gen": b"x"}), "pvc", "unknown", "does not name"),
         (elf({".hip_fatbin": bytes(4096), ".rocm_kpack_ref": b"\x82"}), "gfx1100", "unknown", "kpack"),
+        (elf({f"__CLANG_OFFLOAD_BUNDLE__sycl-spir64{end}": b"x" for end in ("_gen", "")}), "pvc", "jit", "SPIR-V"),
+        (b"\x03\x02\x23\x07" + bytes(16), "gfx1100", "unknown", "SPIR-V"),
+        (b"BC\xc0\xde" + bytes(16), "gfx1100", "unknown", "bitcode"),
         (elf({".text": b"\x90"}), "sm_90", "unknown", "no GPU code"),
         (elf({}, machine=224, flags=0xF0, abi_version=4), "gfx1300", "unknown", "amdgcn-0xf0"),
         (b"CCOB\4\0\1\0" + bytes(64), "gfx1100", "unknown", "version 4"),
         (b"!<thin>\n", "sm_90", "unknown", "thin archive"),
     ],
-    ids=["amd-spirv", "sycl", "sycl-aot", "kpack", "no-code", "new-processor", "new-format", "thin"],
+    ids=lambda value: value if isinstance(value, str) else "file",
 )
 def test_code_that_is_not_plainly_for_one_gpu(data, arch, verdict, words, tmp_path):
     (found,) = gpucensus.fits(write(tmp_path / "file", data), arch=arch).verdicts

@@ -148,3 +148,19 @@ def test_the_offload_packager_with_nvidia_images(tmp_path):
     ]
     run(need_program("clang-offload-packager-19"), *images, "-o", tmp_path / "packed")
     assert targets(tmp_path / "packed") == {("sm_75", "cubin"): 1, ("sm_80", "ptx"): 1}
+
+
+@pytest.mark.parametrize(
+    "flags", [["--offload-compress"], ["-fgpu-rdc", "--offload-new-driver"]], ids=["version-3", "llvm-offloading"]
+)
+def test_clang_22s_containers(flags):
+    need_program("llvm-offload-binary-22")
+    built = hip_kernel("-c", *flags, *offload_archs(*AMD), version=22)
+    assert (b"CCOB\3" in built.read_bytes()) == ("--offload-compress" in flags)
+    assert targets(built) == {(arch, "amdgpu"): 1 for arch in AMD}
+
+
+def test_amds_spirv():
+    need_program("llvm-link-22")
+    built = hip_kernel("-c", "-use-spirv-backend", *offload_archs("gfx906", "amdgcnspirv"), version=22)
+    assert [verdict(built, arch).verdict for arch in ("gfx906", "gfx1201", "sm_90")] == ["native", "jit", "none"]

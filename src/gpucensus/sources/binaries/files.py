@@ -131,7 +131,7 @@ def _with_kernels_beside(path: str, found: list[Binary]) -> list[Binary]:
         if kernels := read_folder(folder):
             return found + kernels
     missing = f"most of its kernels are kept elsewhere, and {library[1]}/library is not beside it"
-    return [replace(binary, unread=binary.unread or missing) for binary in found]
+    return [replace(binary, unread=binary.unread or missing, unread_vendor="amd") for binary in found]
 
 
 def _kernel_folders(home: str) -> Iterator[str]:
