@@ -76,7 +76,14 @@ class Card(Struct, eq=False):
         if vendor_id is not None and device_id is not None:
             return catalog.look_up(vendor_id, device_id, self.function.revision if self.function else None)
         listed = self.function.listed_name if self.function else None
-        return catalog.look_up_listed(vendor_id, listed) if vendor_id and listed else None
+        if vendor_id and listed:
+            return catalog.look_up_listed(vendor_id, listed)
+        names = dict.fromkeys(sighting.seen.name for sighting in self.sightings[:8] if sighting.seen.name)
+        if not names:
+            return None
+        from .named import product_named
+
+        return next(filter(None, (product_named(self.vendor, name) for name in names)), None)
 
     def arch(self) -> str | None:
         """Good enough to tell cards apart; `describe` weighs the sources."""

@@ -28,6 +28,7 @@ _SOFTWARE = (
     "basic render",
 )
 _FIXED_ORDER = ("nvml", "rsmi")  # no mask changes their numbers
+_MOST_MODELS = 64  # each is compared with every card
 _MODEL = r"\b[A-Z]*\d+"
 _HOST_BRIDGE = "0000:00:00.0"  # what CUDA reports for a Jetson's GPU
 _RESERVED_FOR_GUESTS = ("vfio-pci", "pci-stub")
@@ -54,7 +55,8 @@ class Placing:
         # The best evidence goes first, because each placing teaches keys that the next may need.
         sightings = sorted(_sightings(snapshot), key=lambda s: (not s.seen.pci, not s.seen.domain_known))
         left = [s for s in sightings if not self._place_by_key(s)]
-        left = [s for group in _groups(left, by_model=True) for s in self._place_by_likeness(group)]
+        if len(models := _groups(left, by_model=True)) <= _MOST_MODELS:
+            left = [s for group in models for s in self._place_by_likeness(group)]
         for group in _groups(left):
             self._place_by_elimination([s for s in group if not self._place_by_key(s) and not self._place_by_index(s)])
 
@@ -65,7 +67,7 @@ class Placing:
                 self._by_key[key] = None
 
     def _add(self, card: Card, sighting: Sighting, joined_by: str | None) -> None:
-        if CUT_SHORT in (sighting.seen.name or "") and card.product():
+        if CUT_SHORT in (sighting.seen.name or "") and card.function and card.product():
             sighting = replace(sighting, seen=replace(sighting.seen, name=None))
         if sighting.view.api in _FIXED_ORDER and sighting.view.index is not None:
             self._by_index.setdefault((sighting.view.api, sighting.view.index), (card, sighting))

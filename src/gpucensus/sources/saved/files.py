@@ -8,7 +8,7 @@ import sys
 from msgspec.structs import replace
 
 from gpucensus.model.errors import InputError
-from gpucensus.model.limits import MIB, TEXT_BYTES
+from gpucensus.model.limits import DEVICES, MIB, TEXT_BYTES
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.model.version import VERSION
 
@@ -18,6 +18,8 @@ from .archive import is_archive, read_archive
 from .merge import merge
 from .snapshots import decode_snapshot, find_snapshot, within_limits
 from .streams import Readable, uncompressed
+
+_MOST_ANSWERS = 500
 
 
 def read_saved(path: str) -> Snapshot:
@@ -73,11 +75,15 @@ def _read_text(text: str) -> Snapshot:
 
     seen = observations(text)
     if not seen:
-        raise InputError(f"holds nothing that can be read: a snapshot, a tar archive, {', '.join(READABLE)}")
-    try:
-        return replace(linked(merge(seen)), written_by=VERSION)
-    except InputError as error:
-        raise InputError(str(error).removeprefix("the input ")) from None
+        raise InputError(
+            f"holds nothing that can be read; give a snapshot, a tar archive, or text with {', '.join(READABLE)}"
+        )
+    snapshot = linked(merge(seen, subject=""))
+    if len(snapshot.probes) > _MOST_ANSWERS or sum(len(probe.devices) for probe in snapshot.probes) > 2 * DEVICES:
+        raise InputError(
+            f"has over {_MOST_ANSWERS} different device lists or {2 * DEVICES:,} entries, which is the limit"
+        )
+    return replace(snapshot, written_by=VERSION)
 
 
 def _to_text(data: bytes) -> str:

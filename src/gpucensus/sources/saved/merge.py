@@ -35,10 +35,10 @@ _GATHERED = (
 ).split()
 
 
-def merge(snapshots: Sequence[Snapshot]) -> Snapshot:
+def merge(snapshots: Sequence[Snapshot], subject: str = "the input ") -> Snapshot:
     """A later value replaces an earlier one, except that each API's answers are all kept."""
     if len(snapshots) > 1:
-        _check_identities(snapshots)
+        _check_identities(snapshots, subject)
     merged: Snapshot = _merge(list(snapshots))
     return merged
 
@@ -102,14 +102,14 @@ def _each_answer(probes: list[Probe]) -> tuple[Probe, ...]:
     return tuple(kept)
 
 
-def _check_identities(snapshots: Sequence[Snapshot]) -> None:
+def _check_identities(snapshots: Sequence[Snapshot], subject: str) -> None:
     """Drivers, versions and what is visible can all change on one machine. What sits at an address does not."""
     facts: dict[tuple[object, str], object] = {}
     for snapshot in snapshots:
         for place, what, value in _identities(snapshot):
             if value is not None and facts.setdefault((place, what), value) != value:
                 raise InputError(
-                    f"the input is ambiguous: it shows two different cards at {place}, so two machines; "
+                    f"{subject}is ambiguous: it shows two different cards at {place}, so two machines; "
                     "give one at a time, or compare them with 'gpucensus diff'"
                 )
 

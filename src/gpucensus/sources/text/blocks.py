@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .commands import Command, parse
 
@@ -53,6 +54,10 @@ class Block(Struct, frozen=True):
     command: str = ""
     prompt: str = ""
     closed: bool = False  # another prompt follows, so the output was not cut at its end
+    elided: bool = False  # a line such as "..." stands for more
+
+    def narrowed(self, text: str) -> Block:
+        return replace(self, text=text, elided=bool(_ELLIPSIS.search(text)))
 
     def run(self, *programs: str) -> Command | None:
         """The pipeline that ran one of these programs."""
@@ -67,7 +72,7 @@ class Block(Struct, frozen=True):
     def shows(self, program: str, line: str) -> bool:
         """Whether every such line of the program's output is here, as far as can be told."""
         command = self.run(program)
-        return (not command or command.shows(line)) and not _ELLIPSIS.search(self.text)
+        return (not command or command.shows(line)) and not self.elided
 
     def unfiltered(self, program: str) -> bool:
         return self.shows(program, "")

@@ -24,9 +24,9 @@ def clean(text: str) -> str:
     return "".join(map(_clean_lines, chunks(text.replace("\r", "\n")))) + "\n"
 
 
-def without_logs(text: str) -> str:
+def without_logs(text: str, but: re.Pattern[str] | None = None) -> str:
     """Without the lines that begin with a time or a level. No tool's output does, and most of a large ticket does."""
-    return _LOG_LINE.sub("", text)
+    return _LOG_LINE.sub((lambda line: line[0] if but.search(line[0]) else "") if but else "", text)
 
 
 def chunks(text: str) -> Iterator[str]:
@@ -42,9 +42,11 @@ def _clean_lines(text: str) -> str:
     text = _INVISIBLE.sub("", _ESCAPE.sub("", text))
     for curly, straight in _STRAIGHT_QUOTES.items():
         text = text.replace(curly, straight)
-    text = "\n".join(["", *(" ".join(line.split()) for line in text.splitlines()), ""])
-    lines = _FENCE.sub("\n", _MARGIN.sub("\n", text)).split("\n")
-    return "".join("\n" + (line if len(line) <= _LONGEST_LINE else _broken(line)) for line in lines if line)
+    text = "\n".join(["", *map(" ".join, map(str.split, text.splitlines())), ""])
+    lines = list(filter(None, _FENCE.sub("\n", _MARGIN.sub("\n", text)).split("\n")))
+    if max(map(len, lines), default=0) > _LONGEST_LINE:
+        lines = [line if len(line) <= _LONGEST_LINE else _broken(line) for line in lines]
+    return "\n".join(["", *lines])
 
 
 def _broken(line: str) -> str:

@@ -39,6 +39,7 @@ class Command(Struct, frozen=True):
         return min((int(match[1]) if match else 0 for match in found), default=0)
 
 
+@lru_cache(maxsize=1024)
 def program_name(word: str) -> str:
     """Without its folder, `.exe`, or the version in `amdgpu-arch-16` and `python3.12`."""
     return re.sub(r"(?:\.exe|\.py|-\d+|(?<=python)[\d.]+|(?<=pip)3)$", "", re.split(r"[/\\]", word.lower())[-1])
@@ -73,6 +74,7 @@ def _words(line: str) -> list[str]:
         return line.split()
 
 
+@lru_cache(maxsize=256)
 def _passes(stage: tuple[str, ...], line: str) -> bool:
     program = program_name(stage[0])
     if program not in _GREPS:

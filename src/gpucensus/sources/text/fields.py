@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from gpucensus.model.address import parse_address
+from gpucensus.model.errors import InputError
+from gpucensus.model.limits import DEVICES
 from gpucensus.model.probes import Probe
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.model.version import SCHEMA
@@ -14,7 +16,9 @@ from gpucensus.model.version import SCHEMA
 from ..probes.child import spelling
 
 Record = dict[str, str]
+T = TypeVar("T")
 
+_MOST_RUNS = 50_000
 ADDRESS = r"(?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[01][0-9a-f]\.[0-7]"
 _UNKNOWN = re.compile(
     r"\[.*\]|<.*>|n/?a|none|null|err!|unknown(?: error)?|not supported|insufficient permissions|gpu is lost|\?.*", re.I
@@ -36,8 +40,23 @@ def line(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"\n(?:{pattern})(?=\n)", re.IGNORECASE | re.ASCII)
 
 
-def runs(text: str, banner: re.Pattern[str]) -> Iterator[str]:
+def first_and_last(items: Iterable[T], what: str, most: int) -> list[T]:
+    """In order. What keeps coming, as in a monitor's log, is kept where it first and last stood."""
+    places: dict[T, tuple[int, int]] = {}
+    for place, item in enumerate(items):
+        places[item] = (places.get(item, (place,))[0], place)
+        if len(places) > most:
+            raise InputError(f"shows more than {most:,} different {what}, which is the limit")
+    kept = {place: item for item, ends in places.items() for place in ends}
+    return [kept[place] for place in sorted(kept)]
+
+
+def runs(text: str, banner: re.Pattern[str]) -> list[str]:
     """The text, cut before each of a tool's first lines."""
+    return first_and_last(_pieces(text, banner), "outputs", _MOST_RUNS) if banner.search(text) else [text]
+
+
+def _pieces(text: str, banner: re.Pattern[str]) -> Iterator[str]:
     start = 0
     for match in banner.finditer(text):
         yield text[start : match.start() + 1]
@@ -45,12 +64,18 @@ def runs(text: str, banner: re.Pattern[str]) -> Iterator[str]:
     yield text[start:]
 
 
+def add_device(devices: list[T], device: T) -> None:
+    if len(devices) >= DEVICES:
+        raise InputError(f"has more than {DEVICES:,} devices and partitions, which is the limit")
+    devices.append(device)
+
+
 def records(pairs: Iterable[tuple[str, str]], once: Collection[str]) -> list[Record]:
     """A record ends where a key that it can have only `once` comes again. Of any other key, the first value counts."""
     found: list[Record] = []
     for key, value in pairs:
         if not found or (key in once and key in found[-1]):
-            found.append({})
+            add_device(found, {})
         found[-1].setdefault(key, value)
     return found
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from gpucensus.model.errors import InputError
 from gpucensus.model.probes import Probe
 from gpucensus.model.snapshot import NOTHING_SEEN, Snapshot
 
@@ -14,12 +14,13 @@ from ..messages import read_messages
 from ..slurm.log import read_log, read_rsmi
 from .blocks import Block, split
 from .cleaning import chunks, clean, without_logs
-from .fields import answer, evidence
+from .fields import answer, evidence, first_and_last
 from .lines import accounts, errors, files, host, kernel_files, libraries, manifests, modules, programs, variables
 from .tools import amd_smi, clinfo, device_lists, hwloc, lspci, nvidia_query, nvidia_smi, rocm_smi, rocminfo, vulkaninfo
 from .trials import arranged
 
-MOST_COMMANDS = 5000  # that bear on GPUs, and differ in what they printed
+_MOST_COMMANDS = 2000  # that bear on GPUs, and differ in what they printed
+_SLURM_ON_GPUS = re.compile("gres|Gres|GRES|gpu|GPU|autodetect|that lib|the build|slurmd version|slurmd started")
 
 _MESSAGES, _SLURM = "driver and runtime messages", "Slurm"
 _READERS: tuple[tuple[str, Callable[[Block], Iterable[Snapshot]]], ...] = (
@@ -59,26 +60,15 @@ READABLE = (*dict.fromkeys(name for name, _ in _READERS), _SLURM)
 def observations(text: str) -> list[Snapshot]:
     """What each output shows, in the ticket's order. Empty when nothing is recognised."""
     text = clean(text)
-    blocks = _first_and_last(split(text))
+    blocks = first_and_last(split(text), "commands", _MOST_COMMANDS)
     seen = arranged([(block, list(_read(block))) for block in blocks])
     seen = [*variables.read_job(text), *seen, *_slurm(text), *accounts.read_enrolment(text)]
     return seen if any(each.recognised for each in seen) else []
 
 
-def _first_and_last(blocks: Iterable[Block]) -> list[Block]:
-    """A command that keeps printing the same is read where it first and last did."""
-    places: dict[Block, tuple[int, int]] = {}
-    for place, block in enumerate(blocks):
-        places[block] = (places.get(block, (place,))[0], place)
-        if len(places) > MOST_COMMANDS:
-            raise InputError(f"shows more than {MOST_COMMANDS:,} commands, which is the limit")
-    kept = {place: block for block, ends in places.items() for place in ends}
-    return [kept[place] for place in sorted(kept)]
-
-
 def _read(block: Block) -> Iterator[Snapshot]:
     found: list[Snapshot] = []
-    outputs = replace(block, text=without_logs(block.text))
+    outputs = block.narrowed(without_logs(block.text))
     for name, read in _READERS:
         if more := list(read(outputs)):
             found += [*more, evidence(recognised=(name,))]
@@ -101,9 +91,9 @@ def _place(text: str, probe: Probe, places: dict[str, int]) -> int:
 
 
 def _slurm(text: str) -> Iterator[Snapshot]:
-    lowered = text.lower()
-    if "gres" not in lowered and "slurm" not in lowered and "autodetect" not in lowered and "name=gpu" not in lowered:
+    if not any(word in part.lower() for part in chunks(text) for word in ("gres", "slurm", "autodetect", "name=gpu")):
         return
+    text = without_logs(text, but=_SLURM_ON_GPUS)
     log, rsmi = read_log(_lines(text)), read_rsmi(_lines(text))
     if log or rsmi:
         yield evidence(slurm=log, probes=(rsmi,) if rsmi else (), recognised=(_SLURM,))

@@ -14,6 +14,7 @@ from ..fields import evidence
 from .contents import shown_files
 from .listings import Listing
 
+_MOST = 64
 _LIBRARY = re.compile(r"^[\w/.+-]+\.so[\d.]*$", re.MULTILINE)
 
 
@@ -22,7 +23,7 @@ def read(block: Block) -> Iterator[Snapshot]:
     folders = []
     for path, content in shown_files(block).items():
         if path.endswith(".icd") or "OpenCL/vendors/" in path:
-            libraries = _LIBRARY.findall(content) or [""]
+            libraries = _LIBRARY.findall(content)[:_MOST] or [""]
             if "*" in path and libraries != [""]:  # which file holds which line is lost
                 manifests += [Manifest("opencl", f"{path} ({n})", name) for n, name in enumerate(libraries, 1)]
             elif "*" not in path:

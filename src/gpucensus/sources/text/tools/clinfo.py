@@ -13,7 +13,21 @@ from gpucensus.model.snapshot import Snapshot
 
 from ...probes.child import spelling
 from ..blocks import Block
-from ..fields import Record, address, answer, counts_from_zero, json_pairs, known, line, number, runs, size, uuid, yes
+from ..fields import (
+    Record,
+    add_device,
+    address,
+    answer,
+    counts_from_zero,
+    json_pairs,
+    known,
+    line,
+    number,
+    runs,
+    size,
+    uuid,
+    yes,
+)
 from ..names import kind_from_name, vendor_from_name
 
 # Each property's labels: in the report, then in --raw and --json, then (with a colon) in AMD's program.
@@ -58,6 +72,7 @@ _LIST_START = line(r"platform #0: .*")
 _LIST_ITEM = line(r"(?:[`+|'\\]?-* ?)(platform|device) #(\d{1,4}): ?(.*)")
 _RAW_LIST_ITEM = line(r"\d{1,4}(\.\d{1,4})?: (.*)")
 _MOST_PLATFORMS = 64
+_ONCE_A_DEVICE = ("Device Name", "Device Type")
 _NO_PLATFORM = Probe("opencl", "failed", error=Failure("clGetPlatformIDs", -1001, "CL_PLATFORM_NOT_FOUND_KHR"))
 
 
@@ -79,7 +94,7 @@ def read(block: Block) -> Iterator[Snapshot]:
             lines = _PROPERTY.findall(text, 0, end.start() + 1 if end else len(text))
             pairs = [(_PROPERTIES[label.lower().rstrip(":")], value) for label, value in lines]
             repeats = not end and not block.shows("clinfo", "NULL platform behavior")
-            unbroken = bool(command and command.filters) and block.shows("clinfo", "Device Name")
+            unbroken = bool(command and command.filters) and any(block.shows("clinfo", each) for each in _ONCE_A_DEVICE)
             if probe := _from_report(pairs, repeats=repeats, unbroken=unbroken):
                 yield answer(probe)
 
@@ -150,7 +165,7 @@ def _from_report(pairs: list[tuple[str, str]], *, repeats: bool, unbroken: bool)
         platforms = list({each.name: each for each in sections}.values()) if repeats and not total else sections[:total]
         listings = [*platforms]
 
-    lists, complete = [], bool(described) or len(platforms) == total
+    lists, complete = [], bool(described) or len(platforms) == total or not any(each.platform for each in sections)
     for listing in listings:
         devices = [each for each in listing.devices if {"name", "board", "type"} & each.keys()] if listing else []
         if listing and listing.count is not None:
@@ -159,7 +174,8 @@ def _from_report(pairs: list[tuple[str, str]], *, repeats: bool, unbroken: bool)
         else:
             complete &= bool(listing) and unbroken
             if repeats and not described:
-                devices = list({each.get("name", id(each)): each for each in devices}.values())
+                distinct = list({each.get("name", id(each)): each for each in devices}.values())
+                devices, complete = distinct, complete and len(distinct) == len(devices)
         lists.append(devices)
     if not any(lists) and not any(each.platform or each.count == 0 for each in platforms):
         return None
@@ -179,7 +195,7 @@ def _sections(pairs: Iterable[tuple[str, str]]) -> list[_Section]:
                 last.platform[key] = value
         else:
             if not last.devices or (key in last.devices[-1] and key in ("name", "type", "board")):
-                last.devices.append({})
+                add_device(last.devices, {})
             last.devices[-1].setdefault(key, value)
     return sections
 

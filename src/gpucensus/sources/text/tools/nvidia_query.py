@@ -9,7 +9,7 @@ from gpucensus.model.probes import Probe
 from gpucensus.model.snapshot import Snapshot
 
 from ..blocks import Block
-from ..fields import ADDRESS, Record, answer, line, number, runs
+from ..fields import ADDRESS, Record, add_device, answer, line, number, runs
 from ..markup import events
 from .nvidia_records import chosen_index, describe, describe_instance, lists_all
 
@@ -95,10 +95,10 @@ def _probe(block: Block, items: Iterable[Item]) -> Iterator[Probe]:
         elif label == "attached gpus":
             attached = number(value)
         elif label == "gpu header":
-            cards.append(({"pci": value or ""}, []))
+            add_device(cards, ({"pci": value or ""}, []))
             headed, in_instance = True, False
         elif label == "mig device" and cards:
-            cards[-1][1].append({})
+            add_device(cards[-1][1], {})
             in_instance = True
         elif label == "accounting mode":  # the first line after the instances
             in_instance = False
@@ -107,7 +107,8 @@ def _probe(block: Block, items: Iterable[Item]) -> Iterator[Probe]:
                 cards[-1][1][-1].setdefault(key, value)
         elif key and value is not None:
             # Where grep dropped the cards' headers, a value that comes again is the next card's.
-            cards += [({}, [])] if not cards or (not headed and key in cards[-1][0]) else []
+            if not cards or (not headed and key in cards[-1][0]):
+                add_device(cards, ({}, []))
             if cards[-1][0].get(key, "N/A") == "N/A":
                 cards[-1][0][key] = value
         elif cards:

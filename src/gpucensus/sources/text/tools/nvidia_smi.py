@@ -12,7 +12,7 @@ from gpucensus.model.reading import CUT_SHORT
 from gpucensus.model.snapshot import Snapshot
 
 from ..blocks import Block
-from ..fields import ADDRESS, Record, answer, counts_from_zero, line, runs
+from ..fields import ADDRESS, Record, add_device, answer, counts_from_zero, line, runs
 from .nvidia_records import chosen_index, describe, describe_instance, lists_all
 
 _BANNER = line(r"\| ?nvidia-smi .*")
@@ -93,7 +93,7 @@ def _list(block: Block, text: str) -> Iterator[Probe]:
     cards: list[tuple[Record, list[ApiDevice]]] = []
     for index, name, uuid, profile, slot, instance in _LISTED.findall(text):
         if index:
-            cards.append(({"index": index, "name": name, "uuid": uuid}, []))
+            add_device(cards, ({"index": index, "name": name, "uuid": uuid}, []))
         elif cards:
             record, instances = cards[-1]
             record["mig"] = "enabled"

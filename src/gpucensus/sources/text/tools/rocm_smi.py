@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from msgspec.structs import replace
-
 from gpucensus.model.snapshot import Snapshot
 
 from ..blocks import Block
@@ -48,7 +46,7 @@ def read(block: Block) -> Iterator[Snapshot]:
     chosen = any(word in ("-d", "--device") for word in block.arguments("rocm-smi"))
 
     def described(text: str, values: Iterable[Value], driver: str | None, *, ended: bool) -> Iterator[Snapshot]:
-        whole = not chosen and replace(block, text=text).unfiltered("rocm-smi")
+        whole = not chosen and block.narrowed(text).unfiltered("rocm-smi")
         if cards := _cards(values, whole=whole):
             yield answer(probe_of(cards, driver, complete=whole and (ended or block.closed)))
 

@@ -13,7 +13,7 @@ from gpucensus.model.snapshot import Snapshot
 
 from ...probes.child import spelling
 from ..blocks import Block
-from ..fields import Record, answer, known, line, number, runs, size
+from ..fields import Record, add_device, answer, known, line, number, runs, size
 from ..names import kind_from_name
 
 _BANNER = line(r"hsa system attributes")
@@ -71,7 +71,7 @@ def _agents(text: str, *, asked: bool) -> list[Record]:
             # Where grep left only the ISAs, each is an agent's, but for the generic ones that follow it.
             repeated |= key == "isa" and bool(agents) and agents[-1].keys() == {"isa"} and "generic" not in value
             if not agents or key == "agent" or repeated:
-                agents.append({})
+                add_device(agents, {})
             agents[-1].setdefault(key, value)
     return [agent for agent in agents if agent.keys() & {"name", "marketing name", "isa"}]
 
