@@ -172,6 +172,13 @@ class Placing:
         if not group:
             return
         cards = cards or self._candidates(group[0])
+        if 0 < len(cards) < len(group) and all(_can_split(card) for card in cards):  # these are its partitions
+            for sighting in group:
+                if len(cards) == 1:
+                    self._add(cards[0], sighting, "elimination")
+                else:
+                    self.unplaced.append(sighting.view)
+            return
         if len(group) < len(cards) or (len(group) > len(cards) and self._bus_complete and any(c.pci for c in cards)):
             self.unplaced += [sighting.view for sighting in group]
             return
@@ -256,6 +263,10 @@ def _could_be(card: Card, sighting: Sighting) -> bool:
     product = card.product()
     same_id = card.pci is None or _agree(card.ids()[1], seen.device_id)
     return same_id and _agree(product.integrated if product else None, seen.integrated)
+
+
+def _can_split(card: Card) -> bool:
+    return bool(card.function) and (is_partitionable(card.arch()) or card.arch() == "pvc")
 
 
 def _model(sighting: Sighting) -> str | None:

@@ -30,8 +30,19 @@ def _with_libraries_found(snapshot: Snapshot) -> Snapshot:
         by_file.setdefault(library.name, library)
         if library.path:
             by_file |= {library.path: library, posixpath.basename(library.path): library}
-    manifests = tuple(_resolved(manifest, by_file.get(manifest.library or "")) for manifest in system.manifests)
+    manifests = tuple(_resolved(each, by_file.get(each.library or "")) for each in _named(system.manifests))
     return replace(snapshot, system=replace(system, manifests=manifests))
+
+
+def _named(manifests: tuple[Manifest, ...]) -> list[Manifest]:
+    """`cat *` shows the files' lines in the order in which `ls` shows their names."""
+    nameless = [each for each in manifests if "*" in each.path]
+    folders = {posixpath.dirname(each.path) for each in nameless}
+    unread = [each for each in manifests if each.library is None and posixpath.dirname(each.path) in folders]
+    if len(nameless) != len(unread):
+        return list(manifests)
+    libraries = {file.path: line.library for file, line in zip(unread, nameless, strict=True)}
+    return [replace(each, library=libraries.get(each.path, each.library)) for each in manifests if "*" not in each.path]
 
 
 def _resolved(manifest: Manifest, library: Library | None) -> Manifest:

@@ -17,7 +17,7 @@ from .cleaning import chunks, clean, without_logs
 from .fields import answer, evidence, first_and_last
 from .lines import accounts, errors, files, host, kernel_files, libraries, manifests, modules, programs, variables
 from .tools import amd_smi, clinfo, device_lists, hwloc, lspci, nvidia_query, nvidia_smi, rocm_smi, rocminfo, vulkaninfo
-from .trials import arranged
+from .trials import arranged, unrolled
 
 _MOST_COMMANDS = 2000  # that bear on GPUs, and differ in what they printed
 _SLURM_ON_GPUS = re.compile("gres|Gres|GRES|gpu|GPU|autodetect|that lib|the build|slurmd version|slurmd started")
@@ -61,7 +61,7 @@ def observations(text: str) -> list[Snapshot]:
     """What each output shows, in the ticket's order. Empty when nothing is recognised."""
     text = clean(text)
     blocks = first_and_last(split(text), "commands", _MOST_COMMANDS)
-    seen = arranged([(block, list(_read(block))) for block in blocks])
+    seen = arranged([(block, list(_read(block))) for whole in blocks for block in unrolled(whole)])
     seen = [*variables.read_job(text), *seen, *_slurm(text), *accounts.read_enrolment(text)]
     return seen if any(each.recognised for each in seen) else []
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -10,11 +11,27 @@ from gpucensus.model.experiments import Change, Experiment
 from gpucensus.model.probes import Probe
 from gpucensus.model.snapshot import Snapshot
 
+from ..icd import SYSTEM_FOLDER
 from .blocks import Block
+from .fields import line
 from .lines.variables import Variables, as_evidence, for_this_command
+
+_ICD_NAMED = line(r"[-=#* ]{0,12}([\w/.-]+\.icd)[-=:#* ]{0,12}")
 
 #: A block, and what was read from it.
 Reading = tuple[Block, list[Snapshot]]
+
+
+def unrolled(block: Block) -> list[Block]:
+    """A loop that names each ICD file and then gives the loader that one alone, as one block a file."""
+    if "OCL_ICD_VENDORS=$" not in block.command.replace('"', "") or not block.run("clinfo"):
+        return [block]
+    parts = _ICD_NAMED.split(block.text, maxsplit=64)
+    options = " ".join(block.arguments("clinfo"))
+    return [
+        replace(block, text=text, command=f"OCL_ICD_VENDORS={posixpath.join(SYSTEM_FOLDER, path)} clinfo {options}")
+        for path, text in zip(parts[1::2], parts[2::2], strict=True)
+    ]
 
 
 def arranged(readings: Sequence[Reading]) -> list[Snapshot]:

@@ -13,7 +13,7 @@ from ..fields import evidence, line
 
 _ID = line(r"uid=(\d{1,10})(?:\(([^)\n]*)\))? gid=(\S+)(?: groups=(.*?))?(?: context=\S+)?")
 _GROUP = re.compile(r"(?:^|,)([0-9]{1,10})(?:\(([^)]*)\))?")
-_NAMES = re.compile(r"\n(?:\S+ : )?([\w. -]+)\n")
+_NAMES = re.compile(r"\n(?:\S+ : )?([\w-]+(?: [\w.-]+)*)\n")
 _ENTRY = line(r"(?:/etc/group:)?(render|video|vglusers):x:\d+:(\S*)")
 
 
@@ -26,7 +26,7 @@ def read(block: Block) -> Iterator[Snapshot]:
         account = Account(enrolled=names) if named else Account(int(uid), names, tuple(map(int, groups)))
         yield evidence(host=Host(user=user or None), system=System(account=account))
     asked = block.run("groups") or {"-nG", "-Gn"} & set(block.arguments("id"))
-    if asked and (listed := _NAMES.match(block.text)):
+    if asked and (listed := _NAMES.search(block.text)):
         names = tuple(listed[1].split())
         yield evidence(system=System(account=Account(enrolled=names) if named else Account(groups=names)))
 

@@ -1,4 +1,4 @@
-"""Runtime errors that programs print by number alone. Those with a name or words are in `sources.messages`."""
+"""Runtime errors that programs print by number alone, or as a bare no. The others are in `sources.messages`."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from gpucensus.model.probes import Api, Failure, Probe
 from gpucensus.model.snapshot import Snapshot
 
 from ..blocks import Block
-from ..fields import answer, evidence
+from ..fields import answer, evidence, line
 
 _NO_BINARY_FOR_GPU = 209  # in CUDA and in HIP
 _BETWEEN = r"(?:\(\S{0,20}\))?[a-zA-Z :=>,'(\[-]{1,40}?(?<!\w)"
 _NO_CODE = re.compile(rf"(?:CUDA|Cuda|cuda|HIP|hip) ?(?:[Ee]rror|failure){_BETWEEN}{_NO_BINARY_FOR_GPU}\b(?![.:]\d)")
+_UNAVAILABLE = line(r"((?:is )?cuda available: false|num gpus available: 0)")
 #: The call that starts each API, and the codes that it is known to fail with.
 _STARTS: tuple[tuple[Api, str, str], ...] = (
     ("hip", "hipGetDeviceCount", "35|100|101"),
@@ -30,6 +31,8 @@ def read(block: Block) -> Iterator[Snapshot]:
     if str(_NO_BINARY_FOR_GPU) in text and (found := _NO_CODE.search(text)):
         api = "hip" if found[0].lower().startswith("hip") else "cuda"
         yield evidence(messages=(Message("no-code-for-gpu", _line_of(found), module=api),))
+    for said in _UNAVAILABLE.findall(text)[-1:]:
+        yield evidence(messages=(Message("program-sees-no-gpu", said),))
     for api, call, codes in _STARTS:
         if found := re.search(rf"{call}(?:_v2)?{_BETWEEN}({codes})\b(?![.:]\d)", text):
             yield answer(

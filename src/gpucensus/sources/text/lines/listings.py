@@ -19,6 +19,7 @@ _WHEN = r"(?:\S+ \S+ (?:\d\d?:\d\d|\d{4})|\d{4}-\d\d-\d\d \d\d:[\d:.]+(?: [+-]\d
 _LONG = rf"([-cdl])([-rwxst]{{9}})([+.]?) ?\d+ \S+ (\S+) (?:(\d{{1,4}}), ?)?(\S+) {_WHEN} (\S+)(?: -> (\S+))?"
 _LONG_LINE = line(_LONG)
 _LINE = line(rf"{_LONG}|(\S+):|([\w/.$~][\w/.:@*+~$ -]*)")
+_STAT = line(r"(c)([-rwxst]{9}) [\w-]+[ :]([\w-]+) (/dev/\S+)")  # stat -c '%A %U %G %n'
 _MISSING = line(r"(?:ls: (?:cannot access )?|find: |cat: )'?([^\s':]+(?::\w[^\s':]*)*)'?: no such file or directory")
 
 
@@ -62,6 +63,9 @@ class Listing:
 
     def _entries(self) -> Iterator[Entry]:
         block = self._block
+        if block.run("stat"):
+            for kind, permissions, group, path in _STAT.findall(block.text):
+                yield _entry((kind, permissions, "", group, "", "", path, ""), "")
         short = bool(block.run("ls", "find")) and "l" not in self._options
         if not self._asked and not short:
             yield from (_entry(match.groups(""), "") for match in _LONG_LINE.finditer(block.text))

@@ -22,6 +22,7 @@ _VALUE = r"""("[^"\n]*"|'[^'\n]*'|[^\s"']*(?:, [\w-]+)*)"""
 _ASSIGNED = line(
     rf"""(?:\S+:)?(?:export |declare -x |set |env |- |\$env:|environment=)?"?({_NAME})={_VALUE}(?:",?| .*)?"""
 )
+_EXPANSION = re.compile(r"\$\{?(\w+)(?::?-(\w+))?\}?")
 _JOB = line(r"(?:salloc: granted job allocation|srun: job) (\d{1,12})\b.*")
 _SRUN = re.compile(r"[\n ](?:srun|salloc) (-.*)")
 _IN_PYTHON = line(rf"""(?:\S+:)? ?os\.environ\[["']({_NAME})["']\] ?= ?{_VALUE}.*""")
@@ -87,17 +88,27 @@ def _echoed(block: Block) -> Variables:
     printed = block.text.strip().partition("\n")[0]
     if len(names := block.arguments("printenv")) == 1:
         return {names[0]: printed or None} if printed or block.closed else {}
-    echoed = re.fullmatch(
-        rf"(\W{{0,2}}?)\$\{{?({_NAME})(?::?-(\w+))?\}}?(\W{{0,2}})", " ".join(block.arguments("echo"))
-    )
-    if not echoed or len(parse(block.command)) > 1 or " " in printed.replace(", ", ","):
+    parts = _EXPANSION.split(" ".join(block.arguments("echo")))  # text, then by turns a name, its fallback and text
+    names = parts[1::3]
+    if not 0 < len(names) <= 6 or not (printed or block.closed):
         return {}
-    before, name, fallback, after = echoed.groups("")
-    value = printed.removeprefix(before).removesuffix(after)
-    if value:
-        return {name: None if value == fallback else value}
-    # A mask that is empty differs from one that is unset, and echo shows both alike.
-    return {name: None} if (printed or block.closed) and "VISIBLE" not in name and "ORDINAL" not in name else {}
+    # Without a label, an empty value would let the next command's output pass for it.
+    if not parts[0].strip() and len(parse(block.command)) > 1:
+        return {}
+    values, rest = [], printed.removeprefix(parts[0]) if printed != parts[0].strip() else ""
+    if not printed.startswith(parts[0].strip()):
+        return {}
+    for text in parts[3::3]:
+        value, found, rest = rest.partition(text) if text else (rest, "-", "")
+        if not found or " " in value.replace(", ", ","):
+            return {}
+        values.append(value)
+    variables: Variables = {}
+    for name, fallback, value in zip(names, parts[2::3], values, strict=False):
+        # A mask that is empty differs from one that is unset, and echo shows both alike.
+        if value or not re.search("VISIBLE|ORDINAL", name):
+            variables[name] = value if value and value != fallback else None
+    return variables
 
 
 def _exported(block: Block) -> Variables:

@@ -71,8 +71,9 @@ _JSON = re.compile(r'"platforms"\s?:\s?\[', re.IGNORECASE)
 _LIST_START = line(r"platform #0: .*")
 _LIST_ITEM = line(r"(?:[`+|'\\]?-* ?)(platform|device) #(\d{1,4}): ?(.*)")
 _RAW_LIST_ITEM = line(r"\d{1,4}(\.\d{1,4})?: (.*)")
+_IDENTIFYING = {"name", "board", "type", "topology", "bus"}
 _MOST_PLATFORMS = 64
-_ONCE_A_DEVICE = ("Device Name", "Device Type")
+_ONCE_A_DEVICE = ("Device Name", "Device Type", "Board Name")
 _NO_PLATFORM = Probe("opencl", "failed", error=Failure("clGetPlatformIDs", -1001, "CL_PLATFORM_NOT_FOUND_KHR"))
 
 
@@ -167,7 +168,7 @@ def _from_report(pairs: list[tuple[str, str]], *, repeats: bool, unbroken: bool)
 
     lists, complete = [], bool(described) or len(platforms) == total or not any(each.platform for each in sections)
     for listing in listings:
-        devices = [each for each in listing.devices if {"name", "board", "type"} & each.keys()] if listing else []
+        devices = [each for each in listing.devices if _IDENTIFYING & each.keys()] if listing else []
         if listing and listing.count is not None:
             devices = devices[: listing.count]
             complete &= len(devices) == listing.count
@@ -194,7 +195,7 @@ def _sections(pairs: Iterable[tuple[str, str]]) -> list[_Section]:
             else:
                 last.platform[key] = value
         else:
-            if not last.devices or (key in last.devices[-1] and key in ("name", "type", "board")):
+            if not last.devices or (key in last.devices[-1] and key in _IDENTIFYING):
                 add_device(last.devices, {})
             last.devices[-1].setdefault(key, value)
     return sections

@@ -23,6 +23,9 @@ _SAMPLE = line(
 )
 _SAMPLE_FOUND = line(r"detected (\d{1,3}) cuda capable device\(s\)")
 _SAMPLE_VERSION = line(r"cuda driver version / runtime version (\d+\.\d+) / .*")
+_COLLECTED = line(
+    r"gpu models and configuration:((?:[ \n]gpu \d+: .*|\nmig .*){1,64})\nnvidia driver version: ([\d.]+)"
+)
 _SYCL = line(r"\[(?:ext_oneapi_)?level_zero:gpu[^ \n]* [^,\n]*, (.*?)(?: \d+\.[\d.]+)? \[.*")
 
 
@@ -46,6 +49,7 @@ def read(block: Block) -> Iterator[Snapshot]:
     devices = [ApiDevice(n, name=name, kind="gpu", vendor_id=spelling.INTEL) for n, name in enumerate(names)]
     yield from _listed("level-zero", devices, len(names) if block.unfiltered("sycl-ls") else None)
     yield from _torch(block)
+    yield from _collect_env(block.text)
 
 
 def _listed(
@@ -95,6 +99,14 @@ def _torch(block: Block) -> Iterator[Snapshot]:
         index = re.search(r"get_device_name\((\d?)\)", block.command + block.text)
         device = ApiDevice(int(index[1] or 0) if index else None, name=known(name), kind="gpu", arch=arch)
         yield from _listed("cuda" if vendor == spelling.NVIDIA else "hip", [device], number(said.get("device_count")))
+
+
+def _collect_env(text: str) -> Iterator[Snapshot]:
+    """PyTorch's report quotes `nvidia-smi -L`, without the UUIDs."""
+    for models, version in _COLLECTED.findall(text)[-1:]:
+        names = re.findall(r"GPU \d+: (.*)", models)
+        devices = tuple(ApiDevice(index, name=known(name), kind="gpu") for index, name in enumerate(names))
+        yield answer(Probe("nvml", "ok", driver_version=version, devices=devices))
 
 
 def _sm(capability: str) -> str | None:
