@@ -23,8 +23,8 @@ def machine(tmp_path_factory):
     folders = [
         machine.intel("0000:03:00.0"),
         machine.nvidia("0000:17:00.0", device=0x20B0),
-        machine.amd("0000:c1:00.0", unique_id=0xABC),
-        machine.amd("0001:0c:00.0", 0x731F, gfx=100100),
+        machine.amd("0000:c1:00.0", unique_id=0xABC, mem_info_vram_used=0),
+        machine.amd("0001:0c:00.0", 0x731F, gfx=100100, mem_info_vram_used=0),
         machine.pci("0000:05:00.0", 0x1A03, 0x2000),
         machine.root / "sys/bus/pci/devices/0000:00:00.0",
     ]
@@ -51,9 +51,9 @@ def test_lspci(machine, paste, options):
     assert facts(paste(text), *fields) == facts(gpucensus.load(machine.root), *fields)
 
 
-@pytest.mark.parametrize("flags", ["0", "2"], ids=["today's", "version 1"])
+@pytest.mark.parametrize("flags", ["0", "1"], ids=["today's", "version 1"])
 def test_lstopo(machine, paste, flags):
-    options = ["--of", "xml", "--whole-io", "--export-xml-flags", flags.replace("2", "1"), "-"]
+    options = ["--of", "xml", "--whole-io", "--export-xml-flags", flags, "-"]
     text = output("lstopo-no-graphics", *options, HWLOC_FSROOT=str(machine.root), HWLOC_COMPONENTS="-x86,-opencl")
     fields = ("pci", "kind", "pci_id", "arch")
     assert facts(paste(text), *fields) == facts(gpucensus.load(machine.root), *fields)
@@ -81,7 +81,8 @@ def names(probe):
 @pytest.fixture(scope="module")
 def opencl():
     [probe] = run_probes([ProbeRequest("opencl")], 120)
-    assert probe.devices or pytest.skip("no OpenCL device")
+    if not probe.devices:
+        pytest.skip("no OpenCL device")
     return probe
 
 

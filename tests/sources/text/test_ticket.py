@@ -20,6 +20,7 @@ FORMS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "latin-1": lambda text: f"Grüße\n{text}".encode("latin-1", "replace"),
     "bom": lambda text: text.encode("utf-8-sig"),
     "blank lines": lambda text: text.replace("\n", "\n\n").encode(),
     "title": lambda text: f"Ticket 4711: it stopped working, Grüße\n=====\n\n{text}".encode(),

@@ -164,7 +164,7 @@ def test_a_card_is_unbound_only_if_its_driver_would_show(paste, text, bound):
 @pytest.mark.parametrize(
     "text",
     [
-        "GPU: 0\n  ASIC:\n    MARKET_NAME: AMD Instinct MI210\n  BUS:\n    BDF: 0000:43:00.0\n  VRAM:\n    SIZE: 65520 MB",
+        "GPU: 0\n ASIC:\n  MARKET_NAME: AMD Instinct MI210\n BUS:\n  BDF: 0000:43:00.0\n VRAM:\n  SIZE: 65520 MB",
         '{"gpu_data": [{"gpu": 0, "asic": {"market_name": "AMD Instinct MI210"}, "bus": {"bdf": "0000:43:00.0"},'
         ' "vram": {"type": "HBM", "size": {"value": 65520, "unit": "MB"}}}]}',
         "| AMD-SMI 26.0.2   amdgpu version: 6.14.14 |\n| 0000:43:00.0  AMD Instinct MI210 | 0 %  40 C  0  42/300 W |\n"

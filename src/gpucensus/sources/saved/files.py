@@ -19,6 +19,7 @@ from .merge import merge
 from .snapshots import decode_snapshot, find_snapshot, within_limits
 from .streams import Readable, uncompressed
 
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _MOST_ANSWERS = 500
 
 
@@ -89,7 +90,8 @@ def _read_text(text: str) -> Snapshot:
 def _to_text(data: bytes) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data).best()
+    # What we read is ASCII, so any 8-bit encoding will do for the prose around it, however odd that looks.
+    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False).best()
     if match is None or "\0" in (text := str(match)):
         raise InputError("is a binary file: not a snapshot, a tar archive or text")
     if not text.strip():

@@ -72,7 +72,7 @@ def _built(block: Block) -> Iterator[Program]:
         targets += _TARGET.findall(block.command)
     elif block.run("nvcc"):
         # -arch=sm_80 is short for that machine code and its PTX; in -gencode, `arch` is only a step on the way.
-        for option, value in re.findall(r"(-arch|--gpu-architecture|code)[= ](\S+)", block.command):
+        for option, value in re.findall(r"(-arch|--gpu-architecture|(?<!gen)code)[= ](\S+)", block.command):
             named = _TARGET.findall(value)
             targets += named if option == "code" else [*named, *(name.replace("sm_", "compute_") for name in named)]
     if targets:

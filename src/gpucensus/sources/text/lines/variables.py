@@ -17,7 +17,7 @@ Variables = dict[str, str | None]
 
 _DISPLAY = "DISPLAY"
 _NAME = r"(?-i:[A-Z][A-Z_0-9]{2,50})"
-_VALUE = r"""("[^"\n]*"|'[^'\n]*'|[^\s"']*(?:, [\w-]+)*)"""
+_VALUE = r"""("[^"\n]*"|'[^'\n]*'|(?:, (?=\d)|[^\s"'])*)"""
 # As env and export print it, and as shell profiles, Dockerfiles, Compose files, units and `docker inspect` hold it.
 _ASSIGNED = line(
     rf"""(?:\S+:)?(?:export |declare -x |set |env |- |\$env:|environment=)?"?({_NAME})={_VALUE}(?:",?| .*)?"""
