@@ -19,7 +19,7 @@ from .merge import merge
 from .snapshots import decode_snapshot, find_snapshot, within_limits
 from .streams import Readable, uncompressed
 
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _MOST_ANSWERS = 500
 
 
@@ -93,7 +93,7 @@ def _to_text(data: bytes) -> str:
     # What we read is ASCII, so any 8-bit encoding will do for the prose around it, however odd that looks.
     match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False).best()
     if match is None or "\0" in (text := str(match)):
-        raise InputError("is a binary file: not a snapshot, a tar archive or text")
+        raise InputError("is a binary file: not a snapshot, a tar archive or text (UTF-16 needs its byte order mark)")
     if not text.strip():
         raise InputError("is empty")
     return text

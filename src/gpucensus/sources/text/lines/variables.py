@@ -86,8 +86,8 @@ def _not_shown(block: Block) -> Variables:
 
 def _echoed(block: Block) -> Variables:
     printed = block.text.strip().partition("\n")[0]
-    if len(names := block.arguments("printenv")) == 1:
-        return {names[0]: printed or None} if printed or block.closed else {}
+    if len(asked := block.arguments("printenv")) == 1:
+        return {asked[0]: printed or None} if printed or block.closed else {}
     parts = _EXPANSION.split(" ".join(block.arguments("echo")))  # text, then by turns a name, its fallback and text
     names = parts[1::3]
     if not 0 < len(names) <= 6 or not (printed or block.closed):
