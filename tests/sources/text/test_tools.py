@@ -132,9 +132,10 @@ def test_xml_entities_are_not_expanded(paste, tmp_path):
 @pytest.mark.parametrize(
     ("text", "complete"),
     [
-        (BUS + A100, True),
-        (BUS, False),
-        (BUS + "[...]\n" + A100, False),
+        ("$ lspci\n" + BUS + A100, True),
+        (BUS + A100, False),
+        ("$ lspci\n" + BUS, False),
+        ("$ lspci\n" + BUS + "[...]\n" + A100, False),
         (A100, False),
         ("$ lspci | grep VGA\n$\n", False),
         ("$ lspci | grep -Ei 'vga|3d|display'\n$\n", True),

@@ -24,7 +24,7 @@ _ASSIGNED = line(
 )
 _EXPANSION = re.compile(r"\$\{?(\w+)(?::?-(\w+))?\}?")
 _JOB = line(r"(?:salloc: granted job allocation|srun: job) (\d{1,12})\b.*")
-_SRUN = re.compile(r"[\n ](?:srun|salloc) (-.*)")
+_SRUN = re.compile(r"s(?:run|alloc) (-.*)")
 _IN_PYTHON = line(rf"""(?:\S+:)? ?os\.environ\[["']({_NAME})["']\] ?= ?{_VALUE}.*""")
 
 

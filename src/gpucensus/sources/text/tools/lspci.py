@@ -84,7 +84,9 @@ def _is_complete(block: Block, listed: list[PciFunction]) -> bool:
         return False
     if not all(block.shows("lspci", sample) for sample in _SAMPLES):
         return False
-    if (command := block.run("lspci")) and (command.filters or block.closed):
+    if not (command := block.run("lspci")):
+        return False  # the list has no last line, so nothing shows that all of it was pasted
+    if command.filters or block.closed:
         return True
     # A whole list begins at the root, holds more than cards, and goes on to what is behind its bridges.
     others = [function for function in listed if function.pci_class not in GPU_CLASSES]
