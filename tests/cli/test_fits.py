@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from tests.gpu_code import cuda_library, elf, fatbin, hip_library, write
+from tests.gpu_code import compressed, cuda_library, elf, fatbin, hip_library, write
 from tests.machines import Machine
-from tests.support import gpucensus, gpucensus_json
+from tests.support import gpucensus, gpucensus_json, need_program
 
 FILES = {"native": cuda_library(90), "jit": fatbin((1, 80, 0)), "none": cuda_library(80), "unknown": elf({})}
 
@@ -78,3 +78,18 @@ def test_a_long_list_of_files_is_cut(tmp_path):
         write(tmp_path / f"{number}.so", FILES["none"])
     printed = gpucensus("fits", tmp_path, "--arch", "sm_90").stdout
     assert printed.count(".so: none") == 40 and "and 20 more" in printed
+
+
+def test_cmakes_trial_builds_are_no_part_of_a_build_folder(tmp_path):
+    write(tmp_path / "app", FILES["native"])
+    write(tmp_path / "CMakeFiles/app.dir/k.cu.o", FILES["native"])
+    write(tmp_path / "CMakeFiles/3.25.1/CompilerIdCUDA/a.out", FILES["none"])
+    found = gpucensus_json("fits", tmp_path, "--arch", "sm_90")
+    assert (len(found["files"]), found["verdicts"][0]["verdict"]) == (2, "native")
+
+
+def test_a_lack_of_memory_is_named(tmp_path):
+    window_of_2_gib = b"\x28\xb5\x2f\xfd\x00\xa8" + bytes(64)
+    path = write(tmp_path / "k.hipfb", compressed(b"", 3, window_of_2_gib))
+    done = gpucensus("fits", path, "--arch", "gfx906", prefix=[need_program("prlimit"), f"--as={1 << 30}"])
+    assert done.returncode == 2 and "memory" in done.stderr and "corrupt" not in done.stderr

@@ -41,9 +41,11 @@ def read_path(path: str) -> list[Binary]:
 def read_folder(folder: str) -> list[Binary]:
     """Links to folders are not followed."""
     errors: list[OSError] = []
-    paths = [
-        os.path.join(parent, name) for parent, _, names in os.walk(folder, onerror=errors.append) for name in names
-    ]
+    paths: list[str] = []
+    for parent, folders, names in os.walk(folder, onerror=errors.append):
+        if os.path.basename(parent) == "CMakeFiles":  # under its version, CMake keeps trial builds for a default GPU
+            folders[:] = [name for name in folders if not re.fullmatch(r"\d+\.\d+\.\d+(-.*)?", name)]
+        paths += (os.path.join(parent, name) for name in names)
     return read_files(paths) + _with_text_paths(_unreadable(error.filename, error) for error in errors)
 
 

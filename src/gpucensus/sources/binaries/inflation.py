@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 import sys
 from typing import Any, Literal
 
@@ -41,7 +43,9 @@ class Inflation:
                 self._offset += len(pending)
             try:
                 more = self._decoder.decompress(pending, length - len(taken))
-            except self._error:
+            except self._error as error:
+                if "not enough memory" in str(error):  # for zstd's window, as under a login node's ulimit -v
+                    raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM)) from None
                 raise Corrupt(f"{self._packed.what} cannot be decompressed") from None
             if starved and not pending and not more:
                 break
