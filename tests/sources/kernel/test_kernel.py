@@ -1,11 +1,13 @@
 import os
 import shutil
+import struct
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gpucensus
+from gpucensus.inventory.catalog import look_up
 from gpucensus.model.cpulist import format_cpus, parse_cpus
 from gpucensus.model.kernel import Bar, PcieLink
 from gpucensus.sources import machine as reading
@@ -137,3 +139,71 @@ def test_cpu_lists_round_trip(cpus):
 @pytest.mark.parametrize("text", ["", "a", "3-1", "1-2-3", "0-99999999999", "²"])
 def test_bad_cpu_lists(text):
     assert parse_cpus(text) is None
+
+
+def behind_bridges(machine, vendor, bridges):
+    """A card whose own files show a link that is not its slot's. `bridges` are (vendor, speed, width) from the top."""
+    folder = "sys/devices/pci0000:00"
+    for bus, (maker, speed, width) in enumerate([*bridges, (vendor, 2.5, 1)], 12 - len(bridges)):
+        folder += f"/0000:{bus:02x}:00.0"
+        link = {f"{state}_link_speed": f"{speed} GT/s PCIe" for state in ("current", "max")}
+        link |= {f"{state}_link_width": width for state in ("current", "max")}
+        machine.write(folder, link | {"class": "0x030000" if bus == 12 else "0x060400"}, vendor=hex(maker), device="1")
+    machine.link(f"sys/bus/pci/devices/{ADDRESS}", folder)
+    return function(machine).link
+
+
+@pytest.mark.parametrize("vendor", [0x1002, 0x8086])
+def test_the_link_is_the_slots_and_not_that_of_the_cards_own_switch(machine, vendor):
+    bridges = [(0x8086, 32.0, 4), (vendor, 16.0, 4), (vendor, 2.5, 1)]
+    assert behind_bridges(machine, vendor, bridges) == PcieLink(16.0, 4, 16.0, 4)
+
+
+def test_a_switch_on_the_board_is_not_the_cards(machine):
+    bridges = [(0x8086, 32.0, 16), (0x1000, 16.0, 16), (0x1000, 16.0, 16)]
+    assert behind_bridges(machine, 0x1002, bridges) == PcieLink(2.5, 1, 2.5, 1)
+
+
+def test_an_arcs_inner_link_alone_says_nothing(machine):
+    assert behind_bridges(machine, 0x8086, [(0x8086, 16.0, 16)]) is None
+
+
+@pytest.mark.parametrize(("written", "serial"), [("692251001124", "692251001124"), ("8f-3b-b1-9c-46-2d-b0-48", None)])
+def test_the_serial_is_the_boards_and_not_the_pcie_ports(machine, written, serial):
+    machine.amd(ADDRESS, serial_number=written)
+    assert function(machine).serial == serial
+
+
+def test_an_sosreport_shows_its_cards_in_procfs(tmp_path):
+    def add(path, vendor, device, pci_class):
+        (file := tmp_path / "proc/bus/pci" / path).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(struct.pack("<HH4xBxH32xHH208x", vendor, device, 0xC1, pci_class, 0x1682, 0x5701))
+
+    add("00/00.0", 0x8086, 0x09A2, 0x0600)
+    add("0c/00.0", 0x1002, 0x731F, 0x0300)
+    add("0001:17/00.0", 0x10DE, 0x2330, 0x0302)
+    add("0001:17/00.4", 0xFFFF, 0xFFFF, 0x0302)  # a virtual function
+    columns = "\t0" * 15
+    (tmp_path / "proc/bus/pci/devices").write_text(f"0c00\t1002731f{columns}\tamdgpu\n1700\t10de2330{columns}\t\n")
+    (tmp_path / "sys/class/drm/card0-DP-1").mkdir(parents=True)
+    snapshot = gpucensus.load(tmp_path)
+    assert [(gpu.pci, gpu.type, gpu.driver, gpu.subsystem_id) for gpu in gpucensus.devices(snapshot)] == [
+        (ADDRESS, "rx_5700_xt", "amdgpu", "1682:5701"),
+        ("0001:17:00.0", look_up(0x10DE, 0x2330).type, None, "1682:5701"),
+    ]
+    assert [function.bound for function in snapshot.bus.functions] == [True, False]
+    assert (snapshot.bus.complete, snapshot.drm) == (True, None)
+
+
+def test_what_a_copy_left_empty_was_not_seen(machine):
+    machine.write("proc", cmdline="")  # tar trusts procfs that its files have no size
+    machine.write("sys/class/kfd/kfd/topology/nodes")
+    snapshot = gpucensus.load(machine.root)
+    assert (snapshot.kernel_parameters, snapshot.kfd) == (None, None)
+
+
+def test_cores_that_overlap_are_unknown(machine):
+    machine.write("sys/devices/system/cpu", online="0-1")
+    for cpu in (0, 1):
+        machine.write(f"sys/devices/system/cpu/cpu{cpu}/topology", physical_package_id=0, thread_siblings_list="2-9")
+    assert gpucensus.load(machine.root).cpu.cores is None

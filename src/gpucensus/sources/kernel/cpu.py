@@ -35,7 +35,7 @@ def _cores(root: Root, online: tuple[int, ...]) -> tuple[Core, ...] | None:
         if cpu not in seen:
             socket = root.number(f"{CPUS}/cpu{cpu}/topology/physical_package_id")
             siblings = parse_cpus(root.text(f"{CPUS}/cpu{cpu}/topology/thread_siblings_list") or "")
-            if socket is None or siblings is None:
+            if socket is None or siblings is None or cpu not in siblings or not seen.isdisjoint(siblings):
                 return None
             cores.append(Core(socket, siblings))
             seen.update(siblings)

@@ -11,10 +11,10 @@ CLASS = "/sys/class/drm"
 
 
 def read_drm(root: Root, *, live: bool) -> tuple[DrmNode, ...] | None:
-    if root.names(CLASS) is None:
-        return () if live and root.names("/sys/class") else None
-    # Connectors (card0-DP-1) and control nodes are listed there too.
-    return tuple(_node(root, f"{kind}{minor}") for kind in ("card", "renderD") for minor in root.numbered(CLASS, kind))
+    # Connectors (card0-DP-1) and control nodes are listed there too, and an sosreport copies only connectors.
+    nodes = tuple(_node(root, f"{kind}{minor}") for kind in ("card", "renderD") for minor in root.numbered(CLASS, kind))
+    whole = root.names("/sys/class") if live else root.names(CLASS) in ([], ["version"])
+    return nodes if nodes or whole else None
 
 
 def _node(root: Root, name: str) -> DrmNode:

@@ -15,7 +15,7 @@ _VRAM_HEAPS = (1, 2)  # visible to the CPU, and not
 
 
 def read_kfd(root: Root, *, live: bool) -> tuple[KfdNode, ...] | None:
-    topology = next((path for path in _TOPOLOGIES if root.names(path) is not None), None)
+    topology = next((path for path in _TOPOLOGIES if root.names(path)), None)
     if topology is None:
         return () if live and root.names("/sys/class") else None
     linked: set[tuple[str, int]] = set()

@@ -38,7 +38,7 @@ def read_modules(root: Root, *, live: bool) -> dict[str, Module]:
 
 def read_parameters(root: Root) -> tuple[str, ...] | None:
     line = root.text("/proc/cmdline")
-    return None if line is None else tuple(word for word in line.partition(" -- ")[0].split() if concerns_gpus(word))
+    return tuple(word for word in line.partition(" -- ")[0].split() if concerns_gpus(word)) if line else None
 
 
 def concerns_gpus(parameter: str) -> bool:

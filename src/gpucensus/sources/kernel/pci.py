@@ -6,23 +6,42 @@ import re
 
 from gpucensus.model.address import address_order, parse_address
 from gpucensus.model.cpulist import format_cpus, parse_cpus
-from gpucensus.model.kernel import GPU_CLASSES, Bar, Bus, PcieLink, PciFunction
+from gpucensus.model.kernel import GPU_CLASSES, Bar, Bus, PciFunction
 
 from ..roots import Root, printable, to_number
 from .id_files import IdFiles
+from .pci_link import read_link
 
 DEVICES = "/sys/bus/pci/devices"
 _NVSWITCH = (0x0680, 0x10DE)
 _IDS = ("vendor", "device", "subsystem_vendor", "subsystem_device")
 _MODALIAS = re.compile(r"pci:v(\w{8})d(\w{8})sv(\w{8})sd(\w{8})bc(\w\w)sc(\w\w)")
 _IORESOURCE_MEM = 0x200
+_ASLEEP = {"suspended": True, "suspending": True, "active": False}
 
 
 def read_bus(root: Root, *, live: bool) -> Bus | None:
+    id_files = IdFiles(root)
+    bus = _from_sysfs(root, id_files, live=live)
+    return bus if live or (bus and bus.complete) else _with_procfs(root, id_files, bus)
+
+
+def _with_procfs(root: Root, id_files: IdFiles, bus: Bus | None) -> Bus | None:
+    from .pci_procfs import read_functions
+
+    listed = list(read_functions(root, id_files, GPU_CLASSES))
+    if not any(function.pci_class is not None for function in listed):
+        return bus
+    functions = {function.address: function for function in listed if function.vendor_id}
+    functions |= {function.address: function for function in (bus.functions if bus else ())}
+    in_order = tuple(functions[address] for address in sorted(functions, key=address_order))
+    return Bus(in_order, complete=_is_whole([function.pci_class for function in listed], live=False))
+
+
+def _from_sysfs(root: Root, id_files: IdFiles, *, live: bool) -> Bus | None:
     folders = _folders(root)
     if folders is None:
         return None
-    id_files = IdFiles(root)
     classes = {address: _class(root, folder) for address, folder in folders.items()}
     # A copy without one driver link was made without links, and says nothing of what is bound.
     links_kept = live or any(root.link(f"{folder}/driver") for folder in folders.values())
@@ -31,9 +50,12 @@ def read_bus(root: Root, *, live: bool) -> Bus | None:
         for address, pci_class in sorted(classes.items(), key=lambda item: address_order(item[0]))
         if _wanted(root, folders[address], pci_class)
     )
-    # Every real bus has bridges and controllers; a copy that holds only cards was cut down.
-    whole = live or any(known and known not in GPU_CLASSES for known in classes.values())
-    return Bus(functions, complete=whole and None not in classes.values())
+    return Bus(functions, complete=_is_whole(list(classes.values()), live=live))
+
+
+def _is_whole(classes: list[int | None], *, live: bool) -> bool:
+    """Every real bus has bridges and controllers; a copy that holds only cards was cut down."""
+    return None not in classes and (live or any(known and known not in GPU_CLASSES for known in classes))
 
 
 def _folders(root: Root) -> dict[str, str] | None:
@@ -94,7 +116,7 @@ def _function(
     driver, override = _driver(root, folder), root.line(f"{folder}/driver_override")
     # Some copies hold a folder where the link was.
     unbound = links_kept and root.names(f"{folder}/driver") is None
-    asleep = {"suspended": True, "active": False}.get(root.text(f"{folder}/power/runtime_status") or "")
+    asleep = _ASLEEP.get(root.text(f"{folder}/power/runtime_status") or "")
     product_name = root.text(f"{folder}/product_name")
     return PciFunction(
         address=address,
@@ -107,7 +129,7 @@ def _function(
         driver=driver,
         bound=True if driver else False if unbound else None,
         driver_override=None if override == "(null)" else override,
-        link=None if asleep else _link(root, folder),  # the kernel powers a card up to read these
+        link=None if asleep else read_link(root, folder, vendor),
         numa_node=root.number(f"{folder}/numa_node"),
         local_cpus=format_cpus(parse_cpus(root.text(f"{folder}/local_cpulist") or "") or ()) or None,
         physical_function=parse_address(root.link_name(f"{folder}/physfn") or ""),
@@ -119,7 +141,7 @@ def _function(
         memory=root.number(f"{folder}/mem_info_vram_total") or None,
         mappable_memory=root.number(f"{folder}/mem_info_gtt_total") or None,
         unique_id=format_unique_id(root.number(f"{folder}/unique_id", 16)),
-        serial=root.line(f"{folder}/serial_number"),
+        serial=_serial(root, folder),
         firmware=root.line(f"{folder}/vbios_version"),
         partition_mode=root.line(f"{folder}/current_compute_partition"),
         graphics_core=_graphics_core(root, folder),
@@ -132,19 +154,10 @@ def format_unique_id(number: int | None) -> str | None:
     return f"{number:016x}" if number else None
 
 
-def _link(root: Root, folder: str) -> PcieLink | None:
-    def speed(name: str) -> float | None:
-        match = re.match(r"([0-9]{1,3}(?:\.[0-9])?) GT/s", root.text(f"{folder}/{name}") or "")
-        return float(match[1]) if match else None
-
-    def width(name: str) -> int | None:
-        lanes = root.number(f"{folder}/{name}")
-        return lanes if lanes and lanes <= 32 else None  # 0 or 255 where there is no link
-
-    link = PcieLink(
-        speed("current_link_speed"), width("current_link_width"), speed("max_link_speed"), width("max_link_width")
-    )
-    return None if link == PcieLink() else link
+def _serial(root: Root, folder: str) -> str | None:
+    """amdgpu's is the board's. Linux's PCI core writes a file of the same name, with the PCIe port's number."""
+    serial = root.line(f"{folder}/serial_number")
+    return None if serial and re.fullmatch(r"(\w\w-){7}\w\w", serial) else serial
 
 
 def _bars(root: Root, folder: str) -> tuple[Bar, ...] | None:

@@ -15,14 +15,22 @@ from .streams import Stream, uncompressed
 
 _KEPT = re.compile(
     r"""(?: (?P<top> /[^/]+ ) )?? (?P<path> / (?:
-        (?P<kernel> sys | proc ) (?: $ | (?<=sys) / (?: bus | class | devices | module | firmware/efi ) (?:/.*)? $
-                                     | (?<=proc) / (?: driver/.* | sys/kernel/[^/]+ | [a-z_]+ ) $ )
-      | etc / (?: OpenCL | vulkan | modprobe\.d ) /.*
-      | (?: usr | opt | var ) /.*/ (?: pci | amdgpu ) \.ids $
-    ) )""",
+        (?P<kernel> sys | proc ) (?:
+            (?<=sys) / (?: bus | class | devices | module | firmware/efi | kernel/security | power ) (?:/.*)?
+          | (?<=proc) / (?: driver/.* | bus/pci/.* | sys/kernel/[^/]+ | [a-z_]+ ) )?
+      | etc / (?: OpenCL/.* | X11/xorg\.conf )
+      | (?: etc | usr/lib ) / os-release
+      | (?: etc | usr/(?:local/)?share ) / vulkan/.*
+      | (?: etc | run | (?:usr/(?:local/)?)?lib ) / modprobe\.d/.*
+      | (?: usr/ )? lib/modules/[^/]+/modules\.(?: dep | builtin )
+      | lib  # often a link into /usr
+      | (?: var/log | sos_commands/kernel ) / dmesg
+      | (?: usr | opt | var ) /.*/ (?: pci | amdgpu ) \.ids
+    ) ) $""",
     re.VERBOSE,
 )
-_LARGE = ("/proc/cpuinfo", ".ids")
+_LARGE = ("/proc/cpuinfo", "/pci/devices", ".ids", "/dmesg", "/modules.dep", "/modules.builtin")
+_PAGE = 4096
 _INNER_ARCHIVE = re.compile(r"(/[^/]+){1,2}\.(tar|tgz|txz|tar\.(gz|xz|bz2|zst))")
 
 
@@ -34,16 +42,19 @@ class Archive(Copy):
         self.links: dict[str, str] = {}
         self._folders: dict[str, set[str]] = {}
 
-    def enter(self, path: str, *, folder: bool) -> None:
-        """Archives need not list the folders on the way."""
+    def enter(self, path: str, *, folder: bool) -> int:
+        """Archives need not list the folders on the way. Returns the length of the paths that are new."""
+        added = 0
         if folder:
             self._folders.setdefault(path, set())
         while path:
-            path, _, name = path.rpartition("/")
-            names = self._folders.setdefault(path, set())
+            parent, _, name = path.rpartition("/")
+            names = self._folders.setdefault(parent, set())
             if name in names:
                 break
             names.add(name)
+            added, path = added + len(path), parent
+        return added
 
     def _data(self, real: str, limit: int) -> bytes | None:
         return self.files[real][:limit] if real in self.files else None
@@ -117,14 +128,16 @@ class _Unpacker:
         elif len(name) < 1024 and (place := _KEPT.match(name)):
             tree, path = self._trees.setdefault(inside + (place["top"] or ""), Archive()), place["path"]
             tree.is_machine |= bool(place["kernel"])
-            tree.enter(path, folder=member.isdir())
+            self._kept += tree.enter(path, folder=member.isdir())
             if member.issym():
                 tree.links[path] = member.linkname[:4096]
             elif member.islnk() and (twin := _KEPT.match(_absolute(member.linkname)[:1024])):
                 tree.links[path] = twin["path"]
             elif file:
-                tree.files[path] = file.read(8 * MIB if path.endswith(_LARGE) else ATTRIBUTE_BYTES).rstrip(b"\0")
-            self._kept += len(path) + len(tree.files.get(path) or tree.links.get(path, ""))
+                data = file.read(_room(path))
+                # tar pads a sysfs file to the page that it claims to fill.
+                tree.files[path] = data if len(data) % _PAGE else data.rstrip(b"\0")
+            self._kept += len(tree.files.get(path) or tree.links.get(path, ""))
 
     def _count(self, member: tarfile.TarInfo) -> None:
         self._entries += 1
@@ -137,6 +150,11 @@ class _Unpacker:
             raise InputError(f"unpacks to more than {ARCHIVE_BYTES >> 30} GiB, which is the limit")
         if self._kept > TEXT_BYTES:
             raise InputError(f"has more than {TEXT_BYTES // MIB} MiB of kernel files, which is the limit")
+
+
+def _room(path: str) -> int:
+    """The most that any source reads of this file."""
+    return 16 * MIB if path.endswith(_LARGE) else ATTRIBUTE_BYTES
 
 
 def _absolute(name: str) -> str:

@@ -1,0 +1,42 @@
+"""The PCIe link between a card and its slot."""
+
+from __future__ import annotations
+
+import re
+
+from gpucensus.model.kernel import PcieLink
+
+from ..roots import Root
+
+_AMD, _INTEL = 0x1002, 0x8086
+_BRIDGE = 0x0604
+
+
+def read_link(root: Root, folder: str, vendor: int | None) -> PcieLink | None:
+    """The kernel powers a card up to read these files."""
+    folder = _edge_of_card(root, folder, vendor)
+
+    def speed(name: str) -> float | None:
+        match = re.match(r"([0-9]{1,3}(?:\.[0-9])?) GT/s", root.text(f"{folder}/{name}") or "")
+        return float(match[1]) if match else None
+
+    def width(name: str) -> int | None:
+        lanes = root.number(f"{folder}/{name}")
+        return lanes if lanes and lanes <= 32 else None  # 0 or 255 where there is no link
+
+    link = PcieLink(
+        speed("current_link_speed"), width("current_link_width"), speed("max_link_speed"), width("max_link_width")
+    )
+    inner = vendor == _INTEL and (link.max_speed, link.max_width) == (2.5, 1)  # the switch is not to be seen
+    return None if inner or link == PcieLink() else link
+
+
+def _edge_of_card(root: Root, folder: str, vendor: int | None) -> str:
+    """Radeon and Arc chips sit behind a switch of their own, and their link to it is the same in any slot."""
+    if vendor not in (_AMD, _INTEL):
+        return folder
+    path = root.resolve(folder) or ""
+    downstream, upstream, slot = (path.rsplit("/", steps)[0] for steps in (1, 2, 3))
+    own = all(root.number(f"{port}/vendor", 16) == vendor for port in (downstream, upstream))
+    bridges = ((root.number(f"{port}/class", 16) or 0) >> 8 == _BRIDGE for port in (downstream, upstream, slot))
+    return upstream if own and all(bridges) else folder
