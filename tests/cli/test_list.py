@@ -75,9 +75,20 @@ def test_json_has_the_promised_keys_and_null_for_unknown(tmp_path):
     machine.pci("0000:0c:00.0", 0x1002, 0x731F, revision=0xC1)
     document = gpucensus_json("--from", machine.root)
     wanted = {
-        "id": "0000:0c:00.0", "kind": "gpu", "vendor": "amd", "name": "AMD Radeon RX 5700 XT", "type": "rx_5700_xt",
-        "arch": "gfx1010", "pci": "0000:0c:00.0", "pci_id": "1002:731f", "uuid": None, "driver": None,
-        "partitions": [], "access": None, "views": [], "memory": None,
+        "id": "0000:0c:00.0",
+        "kind": "gpu",
+        "vendor": "amd",
+        "name": "AMD Radeon RX 5700 XT",
+        "type": "rx_5700_xt",
+        "arch": "gfx1010",
+        "pci": "0000:0c:00.0",
+        "pci_id": "1002:731f",
+        "uuid": None,
+        "driver": None,
+        "partitions": [],
+        "access": None,
+        "views": [],
+        "memory": None,
     }
     assert document["schema"] == 1
     assert {key: document["devices"][0][key] for key in wanted} == wanted
@@ -126,3 +137,23 @@ def test_closed_and_full_streams(options):
     assert subprocess.call(["sh", "-c", '"$@" <&- >&- 2>&-', "sh", *command]) == 0
     full = subprocess.run(["sh", "-c", '"$@" >/dev/full', "sh", *command], capture_output=True)
     assert (full.returncode, full.stderr) == (2, b"gpucensus: No space left on device\n")
+
+
+def test_a_card_with_no_driver_says_so(tmp_path):
+    machine = Machine(tmp_path)
+    machine.pci("0000:17:00.0", 0x10DE, 0x2330)
+    machine.pci("0000:65:00.0", 0x10DE, 0x2330, driver="vfio-pci")
+    lines = gpucensus("--from", machine.root).stdout.splitlines()
+    assert (lines[2].strip(), lines[4].strip()) == ("no driver", "driver vfio-pci")
+
+
+@pytest.mark.parametrize("options", [[], ["-v"]])
+def test_no_gpu_is_not_claimed_of_a_bus_that_was_not_seen(tmp_path, options):
+    (tmp_path / "proc").mkdir()
+    assert gpucensus("list", *options, "--from", tmp_path).stdout.startswith("No GPU found in what could be seen.")
+
+
+def test_a_short_write_is_an_error_when_python_is_unbuffered(tmp_path):
+    limited = ["sh", "-c", f'ulimit -f 1; exec "$@" >{tmp_path}/cut.json', "sh"]
+    done = gpucensus("snapshot", "--quick", prefix=limited, env={"PYTHONUNBUFFERED": 1})
+    assert (done.returncode, done.stderr) == (2, "gpucensus: File too large\n")

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 import gpucensus
 from gpucensus.inventory.join import join
-from gpucensus.model.kernel import Bus, DeviceNode, KfdNode, PciFunction
+from gpucensus.model.kernel import Bus, Cpu, DeviceNode, DrmNode, KfdNode, NvidiaDriver, NvidiaGpu, PciFunction
 from gpucensus.model.probes import ApiDevice, NvLink, Platform, Probe
 from gpucensus.model.snapshot import Host, Snapshot
 from tests.machines import GIB, Machine
@@ -301,3 +301,41 @@ def test_access_follows_the_device_nodes(machine, error, container, access):
 def test_access_is_unknown_in_a_copy(machine):
     machine.amd("0000:03:00.0")
     assert inventory(machine).gpus[0].access is None
+
+
+def test_a_sleeping_nvidia_card_is_not_judged_by_its_render_node(machine):
+    machine.drm(machine.nvidia("0000:17:00.0"))
+    nodes = (DeviceNode("/dev/nvidiactl", True), DeviceNode("/dev/dri/renderD128", False, "EACCES"))
+    unread = NvidiaDriver(gpus=(NvidiaGpu("0000:17:00.0"),))
+    assert inventory(machine, nodes=nodes, nvidia=unread).gpus[0].access is None
+
+
+def test_a_container_is_denied_the_cards_that_its_procfs_leaves_out(machine):
+    machine.nvidia("0000:17:00.0")
+    machine.pci("0000:65:00.0", 0x10DE, 0x2330, driver="nvidia")
+    nodes = (DeviceNode("/dev/nvidiactl", True), DeviceNode("/dev/nvidia0", True))
+    found = inventory(machine, nodes=nodes, taken="2026-01-01T00:00:00Z", host=Host(container="docker")).gpus
+    assert [gpu.access for gpu in found] == ["granted", "denied"]
+
+
+def test_a_container_with_no_nvidia_node_is_denied_a_sleeping_card(machine):
+    machine.pci("0000:65:00.0", 0x10DE, 0x2330, driver="nvidia")
+    nodes = (DeviceNode("/dev/nvidiactl", False, "ENOENT"),)
+    assert inventory(machine, nodes=nodes, host=Host(container="docker")).gpus[0].access == "denied"
+
+
+def test_a_card_with_no_ids_takes_its_vendor_from_its_driver():
+    bus, driver = Bus((PciFunction("0004:05:00.0", 0x0302),)), NvidiaDriver(gpus=(NvidiaGpu("0004:05:00.0"),))
+    (gpu,) = join(Snapshot(1, bus=bus, nvidia=driver)).gpus
+    assert (gpu.vendor, gpu.name) == ("nvidia", "NVIDIA GPU")
+
+
+def test_ids_are_distinct_whatever_the_evidence_calls_a_device():
+    drm = (DrmNode("card0", platform="cpu", driver="v3d"), DrmNode("card1", platform="gpu2", driver="v3d"))
+    devices = join(Snapshot(1, cpu=Cpu(threads=1), drm=drm, kfd=(KfdNode(1, True),))).devices
+    assert len({device.id for device in devices}) == len(devices) == 4
+
+
+def test_the_peers_of_an_absurd_fabric_are_unknown():
+    cards = (ApiDevice(pci=f"{n:04x}:01:00.0", nvlinks=(NvLink(switch=True),)) for n in range(300))
+    assert {gpu.peers for gpu in join(Snapshot(1, probes=(probe("nvml", *cards),))).gpus} == {None}

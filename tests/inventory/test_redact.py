@@ -1,10 +1,16 @@
+import re
+
 import pytest
 from msgspec.structs import replace
 
 import gpucensus
 from gpucensus.api.saving import encode
+from gpucensus.model.experiments import Experiment
 from gpucensus.model.probes import ApiDevice, Failure, Probe
 from gpucensus.model.snapshot import Host
+from gpucensus.model.slurm import GresLine, NodeLine, Slurm
+from gpucensus.model.system import Program
+from tests import support
 from tests.machines import Machine
 
 UUID = "GPU-5ca1ab1e-7e57-4bad-9ace-0ddba11c0de5"
@@ -79,3 +85,55 @@ def test_a_name_that_is_also_a_technical_word_damages_nothing(planted, tmp_path,
     assert [(d.name, d.driver, d.nodes) for d in gpucensus.devices(redacted)] == [
         (d.name, d.driver, d.nodes) for d in gpucensus.devices(planted)
     ]
+
+
+def test_paths_in_technical_fields_and_names_with_spaces(planted):
+    planted = replace(
+        planted,
+        programs=(Program("/home/alicew/train"), Program("C:\\Users\\Carol Xavier\\a.exe")),
+        experiments=(Experiment("opencl", "supplied", "x", driver="/home/bobbyt/libcl.so"),),
+    )
+    assert not re.findall("alicew|bobbyt|carol|xavier", encode(gpucensus.redact(planted)).decode().lower())
+
+
+@pytest.mark.parametrize("serial", ["0", "N/A", "1"])
+def test_a_placeholder_for_a_serial_changes_nothing_else(planted, serial):
+    planted = replace(planted, probes=(Probe("rsmi", "ok", version="1.0 N/A", devices=(ApiDevice(0, serial=serial),)),))
+    redacted = gpucensus.redact(planted)
+    assert (redacted.environment["HIP_VISIBLE_DEVICES"], redacted.probes[0].version) == ("0", "1.0 N/A")
+
+
+def test_slurms_node_names_go_and_its_answers_stay(tmp_path):
+    machine = Machine(tmp_path / "node").cpu()
+    machine.nvidia("0000:17:00.0")
+    slurm = Slurm(
+        node="h100-quokka07",
+        gres_lines=(GresLine("gpu", "h100-quokka[01-08]", "h100", "/dev/nvidia0"),),
+        node_lines=(NodeLine("h100-quokka[01-08]", "zorblat[1-8]", "gpu:h100:2"),),
+        whole=True,
+    )
+    gpucensus.save(replace(gpucensus.load(machine.root), host=Host("h100"), slurm=slurm), before := tmp_path / "a")
+    support.gpucensus("snapshot", "--redact", "--from", before, "-o", after := tmp_path / "b")
+    assert not re.findall("quokka|zorblat", after.read_text())
+    plain, redacted = (
+        support.gpucensus_json("slurm", "verify", "--from", path)["findings"] for path in (before, after)
+    )
+    assert [finding["id"] for finding in redacted] == [finding["id"] for finding in plain] != []
+    assert gpucensus.load(after).slurm.node_lines[0].gres == "gpu:h100:2"
+
+
+def test_this_machine_through_the_command(tmp_path):
+    machine = Machine(tmp_path).cpu()
+    machine.nvidia("0000:17:00.0", uuid=UUID)
+    machine.amd("0000:65:00.0", unique_id=int(UNIQUE_ID, 16), serial_number="PCB052-0077")
+    named = [*machine.mounted("-u"), "sh", "-c", 'echo zorblat7 >/proc/sys/kernel/hostname && exec "$@"', "sh"]
+    env = {"CUDA_VISIBLE_DEVICES": UUID, "LD_LIBRARY_PATH": "/home/alicew/lib:/scratch/zorblat7/alicew"}
+    for options, left in (([], 5), (["--redact"], 0)):
+        text = support.gpucensus("snapshot", *options, prefix=named, env=env).stdout
+        assert len(set(re.findall(f"zorblat|alicew|5ca1ab1e|{UNIQUE_ID}|PCB052", text))) == left
+
+
+def test_words_that_begin_like_a_uuid_stay(planted):
+    folders = "/usr/src/amdgpu-dkms:/opt/gpu-dev/lib:/opt/mig-config"
+    planted = replace(planted, environment={"LD_LIBRARY_PATH": folders})
+    assert gpucensus.redact(planted).environment == planted.environment

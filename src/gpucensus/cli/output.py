@@ -31,7 +31,9 @@ def print_json(**document: object) -> None:
 def write_bytes(data: bytes) -> None:
     if sys.stdout:
         sys.stdout.flush()
-        sys.stdout.buffer.write(data)
+        rest = memoryview(data)
+        while rest:  # under PYTHONUNBUFFERED a write may take only a part
+            rest = rest[sys.stdout.buffer.write(rest) :]
 
 
 def console() -> Console:

@@ -11,7 +11,7 @@ from gpucensus.model.probes import APIS, Api
 from gpucensus.model.snapshot import Snapshot
 
 from . import catalog
-from .access import access_claim
+from .access import DeviceFiles
 from .cards import Card, Sighting, bare, is_partitionable, seen_by
 from .facts import Claim, Facts
 from .names import name_claims, tidy
@@ -23,7 +23,7 @@ _SRAMECC_ARCHS = ("gfx906", "gfx908", "gfx90a", "gfx942", "gfx950")
 _SRAMECC_ON = 1 << 26  # in KFD's `capability`
 
 
-def describe_card(snapshot: Snapshot, card: Card) -> Device:
+def describe_card(snapshot: Snapshot, files: DeviceFiles, card: Card) -> Device:
     parts, own = split(snapshot, card)
     product = card.product()
     kfd = card.kfd[0] if card.kfd and not any(part.kfd for part in parts) else None
@@ -45,21 +45,20 @@ def describe_card(snapshot: Snapshot, card: Card) -> Device:
     facts.take("kfd", kfd_node=kfd.number if kfd else None)
 
     platform = next((node.platform for node in card.drm), None)
-    nodes = _nodes(card, own)
-    facts.values.update(id=card.pci or uuid or platform or card.claimed_pci or "", nodes=nodes)
+    facts.values.update(id=card.pci or uuid or platform or card.claimed_pci or "", nodes=_nodes(card, own))
     whole = facts.device()
-    partitions = tuple(_describe_part(snapshot, whole, part) for part in parts)
+    partitions = tuple(_describe_part(files, whole, part) for part in parts)
 
     given = {part.access for part in partitions if part.partition != "virtual-function"}
     if "granted" in given:
         facts.take("partitions", access="granted")
     else:
-        facts.choose("access", [access_claim(snapshot, nodes, whole.views, needs_kfd=_needs_kfd(snapshot, card))])
+        facts.choose("access", [files.access(whole, in_kfd=bool(card.kfd))])
     facts.take(parts[0].source if parts else None, partitions=partitions)
     return facts.device()
 
 
-def _describe_part(snapshot: Snapshot, card: Device, part: Part) -> Device:
+def _describe_part(files: DeviceFiles, card: Device, part: Part) -> Device:
     facts = Facts(id=f"{card.id}/{part.index}", index=part.index, partition=part.kind, parent=card.id)
     inherited = (
         "kind vendor name type arch features pci pci_id driver driver_version memory_shared numa_node local_cpus"
@@ -86,10 +85,9 @@ def _describe_part(snapshot: Snapshot, card: Device, part: Part) -> Device:
     elif part.kind == "tile":
         nodes = card.nodes
     else:
-        nodes = tuple(f"/dev/dri/{drm.name}" for drm in reversed(snapshot.drm or ()) if drm.pci == part.pci)
-    views = _views(sightings)
-    facts.values.update(nodes=nodes, views=views)
-    facts.choose("access", [access_claim(snapshot, nodes, views, needs_kfd=part.kind == "compute")])
+        nodes = files.of_function(part.pci)
+    facts.values.update(nodes=nodes, views=_views(sightings))
+    facts.choose("access", [files.access(facts.device(), in_kfd=part.kind == "compute")])
     return facts.device()
 
 
@@ -235,8 +233,3 @@ def _nodes(card: Card, own: list[Sighting]) -> tuple[str, ...]:
         *[f"/dev/dri/renderD{minor}" for minor in sorted(card.render_minors())][:1],  # any others are partitions'
         *[f"/dev/dri/{node.name}" for node in card.drm if node.name.startswith("card")],
     )
-
-
-def _needs_kfd(snapshot: Snapshot, card: Card) -> bool:
-    hidden_nodes = any(node.denied for node in snapshot.kfd or ())
-    return bool(card.kfd) or (hidden_nodes and card.function is not None and card.function.driver == "amdgpu")

@@ -8,6 +8,7 @@ from gpucensus.model.address import address_order
 from gpucensus.model.devices import Device, Inventory, View
 from gpucensus.model.snapshot import Snapshot
 
+from .access import DeviceFiles
 from .cards import Sighting, cards_from_kernel
 from .describe import describe_card, describe_cpu
 from .peers import find_peers
@@ -18,17 +19,23 @@ _KINDS = ("gpu", "accelerator", "display")
 def join(snapshot: Snapshot) -> Inventory:
     """`access` is by device nodes alone here; `selection.masks.inventory_of` applies the masks too."""
     cards, on_cpu, unplaced = cards_from_kernel(snapshot), list[Sighting](), list[View]()
+    for card in cards:
+        if card.nvidia and not card.vendor:  # its ids could not be read
+            card.vendor = "nvidia"
     if any(probe.devices for probe in snapshot.probes):
         from .placing import Placing
 
         placing = Placing(snapshot, cards)
         on_cpu, unplaced = placing.on_cpu, placing.unplaced
 
-    described = sorted(((describe_card(snapshot, card), card) for card in cards), key=lambda pair: _order(pair[0]))
+    files = DeviceFiles(snapshot)
+    described = [(describe_card(snapshot, files, card), card) for card in cards]
+    described.sort(key=lambda pair: _order(pair[0]))
     devices: dict[str, Device] = {}
     for place, (device, _) in enumerate(described):
-        if not device.id or device.id in devices:
-            device = _renamed(device, f"{device.kind}{place}")
+        name = f"{device.kind}{place}"
+        while device.id in ("", "cpu") or device.id in devices:
+            device, name = _renamed(device, name), f"{name}_"
         devices[device.id] = replace(device, index=place) if device.kind == "gpu" else device
 
     for name, (source, peers) in find_peers(dict(zip(devices, (card for _, card in described), strict=True))).items():

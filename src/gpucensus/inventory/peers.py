@@ -9,6 +9,9 @@ from gpucensus.model.probes import NvLink
 
 from .cards import Card, seen_by
 
+#: Each card on a switch is a peer of every other, so the list grows as the square. No one machine has as many as this.
+_MOST_SWITCHED = 256
+
 
 def find_peers(cards: dict[str, Card]) -> dict[str, tuple[str, tuple[Peer, ...]]]:
     """For each card's id, the source and the peers. A card whose links were not looked at is left out."""
@@ -17,11 +20,12 @@ def find_peers(cards: dict[str, Card]) -> dict[str, tuple[str, tuple[Peer, ...]]
 
 def _xgmi(cards: dict[str, Card]) -> dict[str, tuple[str, tuple[Peer, ...]]]:
     owners = {node.number: name for name, card in cards.items() for node in card.kfd}
+    places = {name: place for place, name in enumerate(cards)}
     found = {}
     for name, card in cards.items():
         if known := [node.xgmi_peers for node in card.kfd if node.xgmi_peers is not None]:
-            reached = {owners.get(number) for numbers in known for number in numbers} - {name}
-            found[name] = ("kfd", tuple(Peer(other, "xgmi", 1) for other in cards if other in reached))
+            reached = {owners.get(number, name) for numbers in known for number in numbers} - {name}
+            found[name] = ("kfd", tuple(Peer(other, "xgmi", 1) for other in sorted(reached, key=places.__getitem__)))
     return found
 
 
@@ -32,6 +36,8 @@ def _nvlink(cards: dict[str, Card]) -> dict[str, tuple[str, tuple[Peer, ...]]]:
             if seen.nvlinks is not None:
                 links.setdefault(name, seen.nvlinks)
     switched = {name: count for name in links if (count := sum(bool(link.switch) for link in links[name]))}
+    if len(switched) > _MOST_SWITCHED:
+        return {}
 
     def peers(name: str) -> tuple[Peer, ...]:
         direct = Counter(link.pci for link in links[name] if link.pci in cards and not link.switch)

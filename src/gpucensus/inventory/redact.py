@@ -18,7 +18,9 @@ from gpucensus.model.snapshot import Snapshot
 
 _UUID_FIELDS = ("uuid", "luid", "unique_id")
 #: Fields that hold hardware's and the kernel's words. A host called h100 must not rename its cards.
-_TECHNICAL_FIELDS = ("address", "pci", "arch", "driver", "name", "listed_name", "marketing_name", "product_name")
+_TECHNICAL_FIELDS = frozenset("address pci arch driver name listed_name marketing_name product_name gres type".split())
+_NODE_FIELDS = ("node", "nodes", "names", "hostnames")  # Slurm's, with ranges: gpu[01-08]
+_SHORTEST_SERIAL = 5  # "0" and "N/A" stand for none
 #: Many machines and accounts have these names, which also appear in paths that the answers depend on.
 _EVERYBODYS = frozenset(
     """
@@ -26,8 +28,9 @@ _EVERYBODYS = frozenset(
     dev dri kfd home compat stubs wsl all none void
     """.split()
 )
-_UUID = r"(?:GPU|MIG)-[0-9a-f][0-9a-f-]*|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
-_HOME = r"/(?:home|Users)/([^/\s:;\"']+)|\\Users\\([^\\\s:;\"']+)"
+_UUID = r"(?<![^\W_])(?:(?:GPU|MIG)-[0-9a-f][0-9a-f-]*|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![^\W_])"
+_HOME = r"/(?:home|Users)/([^/\s:;\"']+)|\\Users\\([^\\\n:;\"']+(?=\\)|[^\\\s:;\"']+)"
+_PATH = r"[/~.]|[A-Za-z]:\\"
 
 
 def redacted(snapshot: Snapshot, key: bytes) -> Snapshot:
@@ -42,7 +45,11 @@ class _Redactor:
     def __init__(self, snapshot: Snapshot, key: bytes) -> None:
         self._key = key
         self._words: dict[str, str] = {}
+        self._stems: dict[str, str] = {}
         host, texts = snapshot.host.name or "", list(_texts(snapshot, None))
+        for field, text in texts:
+            if field in _NODE_FIELDS:
+                self._name(text, self._node_names(text))
         self._name(snapshot.host.user, "user")
         self._name(host, "host")
         self._name(host.partition(".")[0], "host")
@@ -50,18 +57,30 @@ class _Redactor:
         for field, text in texts:
             for home in re.findall(_HOME, text):
                 self._name("".join(home), f"user{len(self._words)}")
-            if field == "serial":
+            if field == "serial" and len(text) >= _SHORTEST_SERIAL:
                 self._words.setdefault(text.lower(), f"serial{len(self._words)}")
             elif field in _UUID_FIELDS and len(digits := re.sub(r"(?i)^(gpu|mig)-", "", text)) > 7:
                 for spelling in (digits, digits.replace("-", "")):
                     self._words[spelling.lower()] = self._scramble(spelling.lower())
-        self._words.pop("", None)
-        words = "|".join(re.escape(word) for word in sorted(self._words, key=len, reverse=True)) or "(?!)"
-        self._pattern = re.compile(rf"(?P<uuid>{_UUID})|(?:(?<![^\W_])|(?<=0x))(?:{words})(?![^\W_])", re.IGNORECASE)
+        # Single words and whole UUIDs are found by their shape: thousands of alternatives would be slow.
+        phrases = (word for word in self._words if not word.isalnum() and not re.fullmatch(_UUID, word))
+        listed = "|".join(map(re.escape, sorted(phrases, key=len, reverse=True))) or "(?!)"
+        self._pattern = re.compile(
+            rf"(?P<uuid>{_UUID})|(?<![^\W_])(?P<hex>0x)?(?P<word>{listed}|[^\W_]+)(?![^\W_])", re.IGNORECASE
+        )
 
     def _name(self, name: str | None, replacement: str) -> None:
         if name and name.lower() not in _EVERYBODYS and not name.isdigit():
             self._words.setdefault(name.lower(), replacement)
+
+    def _node_names(self, names: str) -> str:
+        """Only letters are replaced, and by letters, so a range still holds its nodes."""
+
+        def stem(match: re.Match[str]) -> str:
+            label = "".join(chr(ord("a") + int(digit)) for digit in str(len(self._stems)))
+            return self._stems.setdefault(match[0], f"node{label}")
+
+        return names if names.lower() in ("all", "default", "localhost") else re.sub(r"[^\W\d_]+", stem, names)
 
     def walk(self, value: Any, field: str | None) -> Any:
         if isinstance(value, Struct):
@@ -71,21 +90,26 @@ class _Redactor:
             return {self.walk(key, field) if "/" in key else key: self.walk(item, field) for key, item in value.items()}
         if isinstance(value, tuple):
             return tuple(self.walk(item, field) for item in value)
-        if not isinstance(value, str) or field in _TECHNICAL_FIELDS:
+        if not isinstance(value, str) or (field in _TECHNICAL_FIELDS and not re.match(_PATH, value)):
             return value
+        if field in _NODE_FIELDS:
+            return self._node_names(value)
         return self._scramble(value) if field in _UUID_FIELDS else self._pattern.sub(self._replacement, value)
 
     def _replacement(self, match: re.Match[str]) -> str:
-        return self._scramble(match[0]) if match["uuid"] else self._words.get(match[0].lower(), "redacted")
+        if match["uuid"]:
+            return self._scramble(match[0])
+        word = self._words.get(match["word"].lower(), match["word"])
+        return self._words.get(match[0].lower()) or (match["hex"] or "") + word
 
     def _scramble(self, uuid: str) -> str:
         """Each digit depends on those before it alone, so a mask that holds a UUID's start still matches."""
-        state, result = hashlib.blake2s(key=self._key), []
+        state, result, capitals = hashlib.blake2s(key=self._key), [], re.search("[A-F]", uuid)
         for character in uuid:
             if character in "0123456789abcdefABCDEF":
                 digit = f"{(int(character, 16) + state.digest()[0]) % 16:x}"
                 state.update(character.lower().encode())
-                character = digit.upper() if re.search("[A-F]", uuid) else digit
+                character = digit.upper() if capitals else digit
             result.append(character)
         return "".join(result)
 

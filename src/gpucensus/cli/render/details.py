@@ -24,7 +24,7 @@ _CPU_ONLY = ("sockets", "cores", "threads")
 def show(snapshot: Snapshot, inventory: Inventory) -> None:
     out = console()
     if not inventory.gpus:
-        out.print("No GPU found.\n")
+        out.print(f"{words.no_gpu(snapshot)}\n")
     for device in inventory.devices:
         title = {"gpu": f"GPU {device.index}: {device.id}", "cpu": "CPU"}.get(
             device.kind, f"{device.kind.title()}: {device.id}"

@@ -24,10 +24,10 @@ _ACCESS_STYLES = {"granted": "green", "masked": "yellow", "denied": "red"}
 def show(snapshot: Snapshot, inventory: Inventory) -> None:
     out = console()
     if inventory.gpus:
-        _show_gpus(out, inventory.gpus)
+        functions = snapshot.bus.functions if snapshot.bus else ()
+        _show_gpus(out, inventory.gpus, {function.address for function in functions if function.bound is False})
     else:
-        looked_everywhere = snapshot.bus and snapshot.bus.complete
-        out.print(Text("No GPU found." if looked_everywhere else "No GPU found in what could be seen.", "bold"))
+        out.print(Text(words.no_gpu(snapshot), "bold"))
 
     rows = Table.grid(padding=(0, 2))
     rows.add_column(style="bold", no_wrap=True)
@@ -39,7 +39,7 @@ def show(snapshot: Snapshot, inventory: Inventory) -> None:
         print_table(out, rows)
 
 
-def _show_gpus(out: Console, gpus: Sequence[Device]) -> None:
+def _show_gpus(out: Console, gpus: Sequence[Device], unbound: set[str]) -> None:
     """A row a card, and under it the names that the card goes by elsewhere."""
     headers = ("GPU", "Address", "Name", "Arch", "Memory", "Access")
     rows = [[plain(cell) for cell in _cells(gpu)] for gpu in gpus]
@@ -59,7 +59,7 @@ def _show_gpus(out: Console, gpus: Sequence[Device]) -> None:
     print_row(headers, "dim")
     for gpu, row in zip(gpus, rows, strict=True):
         print_row(row, "")
-        for line in _card_lines(gpu):
+        for line in _card_lines(gpu, unbound=gpu.pci in unbound):
             for text in _filled(line, out.width - 5):
                 out.print(Text(f"     {plain(text)}"), soft_wrap=True)
     if any(words.is_inferred(gpu, "arch") for gpu in gpus):
@@ -74,9 +74,10 @@ def _cells(gpu: Device) -> tuple[str, ...]:
     return str(gpu.index), gpu.pci or "", gpu.name, arch, memory, gpu.access or ""
 
 
-def _card_lines(gpu: Device) -> Iterator[list[str]]:
+def _card_lines(gpu: Device, *, unbound: bool) -> Iterator[list[str]]:
     driver = " ".join(filter(None, [gpu.driver, gpu.driver_version]))
-    yield [*([f"driver {driver}"] if driver else []), *gpu.nodes[:1], *_indices(gpu.views)]
+    state = [f"driver {driver}"] if driver else ["no driver"] if unbound else []
+    yield [*state, *gpu.nodes[:1], *_indices(gpu.views)]
     for kind, noun in _PARTITIONS.items():
         if parts := [part for part in gpu.partitions if part.partition == kind]:
             yield [

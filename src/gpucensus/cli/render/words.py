@@ -5,6 +5,7 @@ from __future__ import annotations
 from gpucensus.model.devices import Device, View
 from gpucensus.model.kernel import PcieLink
 from gpucensus.model.probes import Probe
+from gpucensus.model.snapshot import Snapshot
 
 API_TITLES = {
     "nvml": "NVML",
@@ -16,6 +17,10 @@ API_TITLES = {
     "level-zero": "Level Zero",
     "vulkan": "Vulkan",
 }
+
+
+def no_gpu(snapshot: Snapshot) -> str:
+    return "No GPU found." if snapshot.bus and snapshot.bus.complete else "No GPU found in what could be seen."
 
 
 def count(number: int, noun: str) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import re
+import sys
 
 import msgspec
 
@@ -11,6 +13,9 @@ from gpucensus.model.limits import DEVICES, MIB, SNAPSHOT_BYTES
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.model.version import SCHEMA, VERSION
 
+_OBJECT = re.compile(r'^[ \t]*(?=\{\s{0,80}")', re.MULTILINE)
+_SCHEMA_KEY = re.compile(r'"schema"\s{0,80}:')
+
 
 class _Header(msgspec.Struct):
     schema: int
@@ -18,14 +23,20 @@ class _Header(msgspec.Struct):
 
 
 def find_snapshot(text: str) -> bytes | None:
-    """The document in `text`, less any prompt, banner or code fence around it. None when it holds none of ours."""
-    start = re.search(r'^[ \t]*\{\s{0,80}"', text, re.MULTILINE)
-    if not start or not re.compile(r'"schema"\s{0,80}:').search(text, start.start()):
+    """The document in `text`, less any prompt, banner or other JSON around it. None when it holds none of ours."""
+    start = _OBJECT.search(text)
+    if not start or not (key := _SCHEMA_KEY.search(text, start.end())):
         return None
-    document = text[start.start() :]
-    end = document.rfind("}") + 1
-    # Quotes after the last brace are the remains of a cut document, and should be reported as that.
-    return (document if '"' in document[end:] else document[:end]).encode(errors="replace")
+    offset, end = start.end(), 0
+    text = text[offset : offset + SNAPSHOT_BYTES + 1]
+    while start := _OBJECT.search(text, end):
+        try:
+            end = json.JSONDecoder().raw_decode(text, start.end())[1]
+        except (ValueError, RecursionError):
+            end = sys.maxsize  # decoding will name the damage
+        if offset + end > key.start():
+            return text[start.end() : end].encode(errors="replace")
+    return None
 
 
 def decode_snapshot(data: bytes) -> Snapshot:
@@ -37,7 +48,11 @@ def decode_snapshot(data: bytes) -> Snapshot:
             raise InputError(f"has schema {header.schema}, and gpucensus {VERSION} reads up to {SCHEMA}: upgrade it")
         if header.schema < 1 or header.written_by is None:
             raise InputError("is not a snapshot: make one with 'gpucensus snapshot'")
-        return within_limits(msgspec.json.decode(data, type=Snapshot))
+        snapshot = within_limits(msgspec.json.decode(data, type=Snapshot))
+        msgspec.msgpack.encode(snapshot)  # the quickest way to look at every number
+        return snapshot
+    except OverflowError:
+        raise InputError("is not a valid snapshot: it holds a number of more than 64 bits") from None
     except msgspec.ValidationError as error:
         raise InputError(f"is not a valid snapshot: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -49,7 +64,7 @@ def within_limits(snapshot: Snapshot) -> Snapshot:
     counts = (
         len(snapshot.bus.functions) if snapshot.bus else 0,
         len(snapshot.drm or ()) // 2,  # a card has two nodes
-        len(snapshot.kfd or ()),
+        sum(node.gpu is not False for node in snapshot.kfd or ()),
         len(nvidia.gpus or ()) + len(nvidia.mig_instances or ()) if nvidia else 0,
         *(sum(1 + len(device.partitions) for device in probe.devices) for probe in snapshot.probes),
     )
