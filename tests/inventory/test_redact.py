@@ -10,6 +10,7 @@ from gpucensus.model.probes import ApiDevice, Failure, Probe
 from gpucensus.model.snapshot import Host
 from gpucensus.model.slurm import GresLine, NodeLine, Slurm
 from gpucensus.model.system import Program
+from gpucensus.slurm import hostlist
 from tests import support
 from tests.machines import Machine
 
@@ -137,3 +138,9 @@ def test_words_that_begin_like_a_uuid_stay(planted):
     folders = "/usr/src/amdgpu-dkms:/opt/gpu-dev/lib:/opt/mig-config"
     planted = replace(planted, environment={"LD_LIBRARY_PATH": folders})
     assert gpucensus.redact(planted).environment == planted.environment
+
+
+def test_the_host_stays_in_its_range_of_nodes(planted):
+    redacted = gpucensus.redact(replace(planted, slurm=Slurm(node_lines=(NodeLine("zorblat[1-8]"),))))
+    assert hostlist.contains(redacted.slurm.node_lines[0].names, redacted.host.name)
+    assert "zorblat" not in encode(redacted).decode()

@@ -35,10 +35,11 @@ _PATH = r"[/~.]|[A-Za-z]:\\"
 
 def redacted(snapshot: Snapshot, key: bytes) -> Snapshot:
     """`key` is random and thrown away: with a known one, UUIDs could be worked out again."""
-    result: Snapshot = _Redactor(snapshot, key).walk(snapshot, None)
+    redactor = _Redactor(snapshot, key)
+    result: Snapshot = redactor.walk(snapshot, None)
     name, user = snapshot.host.name, snapshot.host.user
     user = user if user in (None, "root") else "user"  # root says what was permitted, and nothing of who
-    return replace(result, host=replace(result.host, name=name and "host", user=user), redacted=True)
+    return replace(result, host=replace(result.host, name=name and redactor.host, user=user), redacted=True)
 
 
 class _Redactor:
@@ -50,10 +51,12 @@ class _Redactor:
         for field, text in texts:
             if field in _NODE_FIELDS:
                 self._name(text, self._node_names(text))
+        short, _, domain = host.partition(".")
+        self.host = self._node_names(short) if self._stems else "host"  # Slurm finds a node by its host name
         self._name(snapshot.host.user, "user")
-        self._name(host, "host")
-        self._name(host.partition(".")[0], "host")
-        self._name(host.partition(".")[2], "example.org")
+        self._name(host, self.host)
+        self._name(short, self.host)
+        self._name(domain, "example.org")
         for field, text in texts:
             for home in re.findall(_HOME, text):
                 self._name("".join(home), f"user{len(self._words)}")
