@@ -7,8 +7,8 @@ import gpucensus
 from gpucensus.api.saving import encode
 from gpucensus.model.experiments import Experiment
 from gpucensus.model.probes import ApiDevice, Failure, Probe
-from gpucensus.model.snapshot import Host
 from gpucensus.model.slurm import GresLine, NodeLine, Slurm
+from gpucensus.model.snapshot import Host
 from gpucensus.model.system import Program
 from gpucensus.slurm import hostlist
 from tests import support
