@@ -180,6 +180,7 @@ def test_an_sosreport_shows_its_cards_in_procfs(tmp_path):
         file.write_bytes(struct.pack("<HH4xBxH32xHH208x", vendor, device, 0xC1, pci_class, 0x1682, 0x5701))
 
     add("00/00.0", 0x8086, 0x09A2, 0x0600)
+    add("00/01.0", 0x1AF4, 0x1045, 0xFFFF)  # of no class
     add("0c/00.0", 0x1002, 0x731F, 0x0300)
     add("0001:17/00.0", 0x10DE, 0x2330, 0x0302)
     add("0001:17/00.4", 0xFFFF, 0xFFFF, 0x0302)  # a virtual function

@@ -26,7 +26,7 @@ def read_functions(root: Root, id_files: IdFiles, wanted: frozenset[int]) -> Ite
                 continue
             header = (root.data(f"{PROC}/{bus}/{name}", _HEADER.size) or b"").ljust(_HEADER.size, b"\0")
             vendor, device, revision, pci_class, maker, model = _HEADER.unpack(header)
-            if not vendor or pci_class == 0xFFFF:
+            if not vendor or vendor == pci_class == 0xFFFF:
                 yield PciFunction(address)
             elif pci_class not in wanted:
                 yield PciFunction(address, pci_class)
