@@ -49,7 +49,7 @@ def library(path, source, *flags):
 
 def after_the_fix(finding, prefix=()):
     """A command prefix: a shell into which the fix was pasted."""
-    return [*prefix, "sh", "-ec", "\n".join([*finding["fix"], 'exec "$@"']), "sh"]
+    return [*prefix, "sh", "-ec", "\n".join(["{", *finding["fix"], "} >&2", 'exec "$@"']), "sh"]
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import gpucensus
+from gpucensus.api.saving import encode
 from gpucensus.diagnosis.diagnose import RULES
 
 A10 = "$ lspci -nnk -s 17:00.0\n17:00.0 3D controller [0302]: NVIDIA Corporation GA102GL [A10] [10de:2236] (rev a1)\n"
@@ -60,7 +61,7 @@ def test_case(verdict, id, other, text, wanted, tmp_path):
         said = "\n".join([own[0].summary, *own[0].devices, *own[0].evidence, *own[0].fix])
         assert [part for part in wanted if part not in said] == [], said
 
-    gpucensus.save(gpucensus.redact(seen), tmp_path / "redacted")
+    (tmp_path / "redacted").write_bytes(encode(gpucensus.redact(seen)))
     again = gpucensus.diagnose(gpucensus.load(tmp_path / "redacted"))
     assert [(f.id, f.severity) for f in again.findings] == [(f.id, f.severity) for f in diagnosis.findings]
     if (fix := "\n".join(line for finding in diagnosis.findings for line in finding.fix)) and shutil.which("sh"):

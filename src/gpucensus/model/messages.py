@@ -30,6 +30,7 @@ MessageKind = Literal[
     "held-by",  # `module` has the card
     "no-card-found",
     "adapter-init-failed",
+    "proprietary-module",  # NVIDIA's was loaded
     "open-module-required",
     "api-mismatch",
     "force-probe-required",

@@ -20,6 +20,7 @@ _MASKS: dict[str, tuple[str, ...]] = {
     "amd": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "COMPUTE"),
     "intel": ("ZE_AFFINITY_MASK",),
 }
+_GENERIC_NAMES = ("", "AMD Radeon Graphics", "AMD Unknown")
 _IGNORE_MASKS = ("nvml", "rsmi", "vulkan")
 
 
@@ -246,7 +247,7 @@ def blank_name(case: Case) -> Iterator[Claim]:
 def ids_missing(case: Case) -> Iterator[Claim]:
     for message in case.said("ids-file-missing"):
         seen = [d for p in case.probes("hip", "hsa", "opencl", "vulkan") for d in p.devices if d.kind != "cpu"]
-        vague = [d for d in seen if d.name is not None and d.name.strip() in ("", "AMD Radeon Graphics", "AMD Unknown")]
+        vague = [d for d in seen if d.name is not None and d.name.partition("(")[0].strip() in _GENERIC_NAMES]
         path = message.path or "/usr/share/libdrm/amdgpu.ids"
         link = (
             f"sudo mkdir -p {quote(posixpath.dirname(path))} && sudo ln -s /usr/share/libdrm/amdgpu.ids {quote(path)}"

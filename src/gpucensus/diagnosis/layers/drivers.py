@@ -67,7 +67,7 @@ def firmware_missing(case: Case) -> Iterator[Claim]:
 )
 def open_module_required(case: Case) -> Iterator[Claim]:
     driver, reports = case.snapshot.nvidia, case.said("open-module-required")
-    closed = bool(driver and driver.open_module is False)
+    closed = (driver and driver.open_module is False) or case.said("proprietary-module")
     silent = [gpu for gpu in case.cards("nvidia") if not case.answers(gpu) and gpu.driver in (None, "nvidia")]
     cards = [gpu for gpu in silent if numbers(gpu.arch)[:1] >= (_FIRST_OPEN_ONLY,)]
     if driver and driver.open_module:

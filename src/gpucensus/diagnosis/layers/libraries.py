@@ -152,6 +152,8 @@ def wsl_shadowed(case: Case) -> Iterator[Claim]:
                 case, case.experiment("off-path", folder), f"with {WSL_FOLDER} first", evidence + failures(case, "cuda")
             ),
         )
+    elif failing and not chosen:
+        yield maybe("ldconfig -p | grep libcuda.so", blocks=["cuda"])
 
 
 @rule(
@@ -195,7 +197,8 @@ def mismatch(case: Case) -> Iterator[Claim]:
 def _compat(case: Case) -> Library | None:
     """The forward-compatibility library that programs get. The container toolkit may link it into the usual folder."""
     chosen = libcuda(case)
-    if lies_in(chosen, "compat") or (differ(_version(chosen), case.nvidia_version) and case.works("nvml")):
+    sound = case.works("nvml") or (case.container and not case.failures("nvml"))  # no upgrade awaits its reboot
+    if lies_in(chosen, "compat") or (sound and differ(_version(chosen), case.nvidia_version)):
         return chosen
     if chosen and chosen.loaded:
         return None if chosen.origin or chosen.real else _on_search_path(case, "compat")

@@ -70,7 +70,8 @@ def _counted(case: Case, vendor: str, manager: Api, failing: bool) -> Sequence[s
 
 def _about_amd(case: Case) -> bool:
     """Slurm sets AMD's masks for any GPU, and an installed ROCm fails on any machine without one of AMD's."""
-    return bool(case.cards("amd") or (case.may_have("amd") and case.failures("hip") + case.failures("hsa")))
+    signs = case.failures("hip") or case.failures("hsa") or any(p.backend == "rocm" for p in case.snapshot.programs)
+    return bool(case.cards("amd") or (signs and case.may_have("amd")))
 
 
 def _second_mask(case: Case) -> str:

@@ -93,11 +93,11 @@ def vulkan_missing(case: Case) -> Iterator[Claim]:
         return
     manifests = [each for each in case.system.manifests if each.api == "vulkan" and "nvidia" in each.path]
     refusals = [message for message in case.said("library-not-loaded") if message.module == "vulkan"]
-    if case.container or capabilities:
+    looked = any("vulkan" in folder for folder in case.system.listed_folders)
+    if case.container or capabilities or (case.container is None and (refusals or (looked and not manifests))):
         graphics = {"all", "graphics"}.intersection((capabilities or "").split(","))
-        looked = any("vulkan" in folder for folder in case.system.listed_folders)
         yield (note if case.surveyed and not graphics and not manifests else warning)(
-            "Vulkan does not see the NVIDIA GPU in this container.",
+            "Vulkan does not see the NVIDIA GPU" + (" in this container." if case.container else "."),
             cards,
             evidence=[
                 *map(answer, asked),

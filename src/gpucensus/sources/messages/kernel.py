@@ -48,6 +48,7 @@ SIGNS = (
     says("headers-missing", "kernel headers for kernel", r"for kernel (?P<version>\S+) cannot be found"),
     # NVIDIA
     says("driver-loaded", "NVRM: loading NVIDIA", f"(?P<driver_version>{_VERSION})", module="nvidia"),
+    says("proprietary-module", "NVRM: loading NVIDIA", r"NVIDIA UNIX \w+ Kernel Module", module="nvidia"),
     says("bar-invalid", "NVRM: BAR", r"BAR(?P<code>\d) is \d+M @ 0x0\b", module="nvidia"),
     says("bar-invalid", "I/O region assigned to your NVIDIA device is invalid", below=1, module="nvidia"),
     says("off-the-bus", "has fallen off the bus", module="nvidia"),

@@ -85,7 +85,7 @@ def _cuda_signs() -> Iterator[Sign]:
         "cuda error",
     ):
         # The code follows after a few words such as these or, from a script that printed only it, on the next line.
-        words = r"(?i:[ :=>,'(\[-]|return(?:ed|s)?|fail(?:ed|s)?|gives?|with|error|code|result|status|rc){0,16}"
+        words = r"(?i:[ :=>,'(\[-]|return(?:ed|s)?|fail(?:ed|s)?|gives?|with|error|code|results?|in(?= UNK)|UNKNOWN_CUDA_ERROR|status|rc){0,16}"
         said = rf"{call}(?:\(\S{{0,20}}\))?(?:{words}|[^\n]{{0,20}}\n\s{{0,9}}(?=\d+\s*$))"
         yield Sign(call, lambda seen: _cuda_error(seen, int(seen.groups["code"])), said + r"(?<!\w)" + _CODE, below=1)
     yield Sign("Error: [", lambda seen: _cuda_error(seen, int(seen.groups["code"])), r"Cuda\w+Error: \[" + _CODE)
@@ -176,6 +176,7 @@ SIGNS = (
     _fails("vulkan", -9, "VK_ERROR_INCOMPATIBLE_DRIVER", "ERROR_INCOMPATIBLE_DRIVER", r"^(?!.*[Ss]kipping)"),
     _fails("vulkan", -9, "VK_ERROR_INCOMPATIBLE_DRIVER", "ErrorIncompatibleDriver"),
     Sign("Segmentation fault", _crashed, r"clinfo|clGetPlatformIDs|get_platforms", above=2),
+    Sign("Aborted", _crashed, r"clinfo|clGetPlatformIDs", above=3),
     Sign("SIGSEGV", _crashed, r"clinfo|clGetPlatformIDs|get_platforms", above=2),
     Sign("clGetPlatformIDs", _backtrace, r"#\d+ [^\n]{0,80}clGetPlatformIDs[^\n]*$", above=12),
     says("platforms-crashed", ": segfault at", r"clinfo\[\d+\]: segfault.* in " + _LIBRARY),
