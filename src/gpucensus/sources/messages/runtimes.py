@@ -34,6 +34,10 @@ _CUDA_ERRORS = {
     999: ("CUDA_ERROR_UNKNOWN", "cudaErrorUnknown", "CUDA unknown error", "CUDA error: unknown error"),
 }
 _CODE = r"(?P<code>" + "|".join(map(str, _CUDA_ERRORS)) + r")\b(?![.:]\d)"
+_FILLER = (
+    r"(?i:[ :=>,'(\[-]|return(?:ed|s)?|fail(?:ed|s)?|gives?|with|error|code|results?|status|rc"
+    r"|in(?= UNK)|UNKNOWN_CUDA_ERROR){0,16}"
+)
 _NVML_ERRORS = {
     4: ("NVML_ERROR_NO_PERMISSION", "Insufficient Permissions", "NoPermission"),
     9: ("NVML_ERROR_DRIVER_NOT_LOADED", "Driver Not Loaded", "DriverNotLoaded"),
@@ -84,9 +88,8 @@ def _cuda_signs() -> Iterator[Sign]:
         "CUDA failure",
         "cuda error",
     ):
-        # The code follows after a few words such as these or, from a script that printed only it, on the next line.
-        words = r"(?i:[ :=>,'(\[-]|return(?:ed|s)?|fail(?:ed|s)?|gives?|with|error|code|results?|in(?= UNK)|UNKNOWN_CUDA_ERROR|status|rc){0,16}"
-        said = rf"{call}(?:\(\S{{0,20}}\))?(?:{words}|[^\n]{{0,20}}\n\s{{0,9}}(?=\d+\s*$))"
+        # The code follows after a few words or, from a script that printed only it, on the next line.
+        said = rf"{call}(?:\(\S{{0,20}}\))?(?:{_FILLER}|[^\n]{{0,20}}\n\s{{0,9}}(?=\d+\s*$))"
         yield Sign(call, lambda seen: _cuda_error(seen, int(seen.groups["code"])), said + r"(?<!\w)" + _CODE, below=1)
     yield Sign("Error: [", lambda seen: _cuda_error(seen, int(seen.groups["code"])), r"Cuda\w+Error: \[" + _CODE)
     yield Sign(": unknown error", lambda seen: _cuda_error(seen, 999), r"(?:init\w* CUDA|CUDA init\w*): unknown error")
