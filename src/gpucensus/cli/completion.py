@@ -19,7 +19,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     parser = build_parser(COMMANDS)
-    for each in _parsers(parser):
+    for each in parsers_under(parser):
         for action in each._actions:
             if action.metavar in _PATHS:
                 action.complete = shtab.FILE  # type: ignore[attr-defined]  # how shtab is told
@@ -27,10 +27,10 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _parsers(parser: ArgumentParser) -> Iterator[ArgumentParser]:
+def parsers_under(parser: ArgumentParser) -> Iterator[ArgumentParser]:
     yield parser
     for action in parser._actions:
         if isinstance(action.choices, dict):
             for child in action.choices.values():
                 if isinstance(child, ArgumentParser):
-                    yield from _parsers(child)
+                    yield from parsers_under(child)

@@ -10,7 +10,7 @@ from gpucensus.model.comparison import Fleet
 from gpucensus.model.errors import InputError
 from gpucensus.model.nodenames import fold_names
 
-from .options import _seconds, add_json, add_quick, add_timeout
+from .options import add_json, add_quick, add_timeout, seconds
 from .output import print_json
 from .render.progress import showing_progress
 
@@ -30,7 +30,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--fanout", type=_positive, metavar="N", help="how many nodes to ask at once (default: clush's, or 64)")
     add(
         "--node-timeout",
-        type=_seconds,
+        type=seconds,
         metavar="SECONDS",
         help="how long to wait for a node (default: three times --timeout, and 15 more)",
     )

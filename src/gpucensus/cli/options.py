@@ -23,7 +23,7 @@ def add_quick(parser: ArgumentParser) -> None:
 def add_timeout(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
-        type=_seconds,
+        type=seconds,
         default=TIMEOUT,
         metavar="SECONDS",
         help="how long to wait for a driver (default: %(default)g)",
@@ -56,10 +56,10 @@ def saved_machine(args: Namespace) -> Snapshot | None:
     return saved
 
 
-def _seconds(text: str) -> float:
+def seconds(text: str) -> float:
     try:
-        if 0 < (seconds := float(text)) <= 86400:
-            return seconds
+        if 0 < (number := float(text)) <= 86400:
+            return number
     except ValueError:
         pass
     raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0 and up to a day")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -19,7 +21,8 @@ def plain(text: object) -> str:
 
 def warn(message: str) -> None:
     if sys.stderr:
-        print(f"gpucensus: {plain(message)}", file=sys.stderr)
+        with contextlib.suppress(OSError):  # a note that cannot be shown must not cost the result
+            os.write(2, f"gpucensus: {plain(message)}\n".encode(sys.stderr.encoding or "utf-8", "backslashreplace"))
 
 
 def print_json(**document: object) -> None:

@@ -95,11 +95,11 @@ def _verify(args: Namespace) -> int:
     if args.json:
         print_json(findings=findings)
     elif findings:
-        from .render.diagnosis import _show_finding
+        from .render.diagnosis import show_finding
 
         out = console()
         for finding in findings:
-            _show_finding(out, finding)
+            show_finding(out, finding)
             out.print()
     else:
         print("No fault was found in Slurm's GPU configuration.")

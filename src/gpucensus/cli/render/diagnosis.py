@@ -31,7 +31,7 @@ def show(snapshot: Snapshot, grid: Sequence[Passage], diagnosis: Diagnosis) -> N
         _show_grid(out, grid)
         out.print()
     for finding in diagnosis.findings:
-        _show_finding(out, finding)
+        show_finding(out, finding)
         out.print()
     for line in report.closing(snapshot, diagnosis):
         _paragraph(out, line)
@@ -56,7 +56,7 @@ def _show_grid(out: Console, grid: Sequence[Passage]) -> None:
     _paragraph(out, report.LEGEND, style="dim")
 
 
-def _show_finding(out: Console, finding: Finding) -> None:
+def show_finding(out: Console, finding: Finding) -> None:
     out.print(
         Text.assemble((finding.severity, _STYLES[finding.severity]), " ", report.headline(finding)), soft_wrap=True
     )

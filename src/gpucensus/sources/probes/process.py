@@ -25,7 +25,7 @@ class Process:
             self.results, stdout = self._pipe()
             self.noise, stderr = self._pipe()
             lifeline, _ = self._pipe()
-            self._pid = os.posix_spawnp(
+            self.pid = os.posix_spawnp(
                 command[0],
                 command,
                 environment,
@@ -61,7 +61,7 @@ class Process:
     def ended(self) -> bool:
         if not self._reaped:
             try:
-                pid, status = os.waitpid(self._pid, os.WNOHANG)
+                pid, status = os.waitpid(self.pid, os.WNOHANG)
             except ChildProcessError:  # the caller ignores SIGCHLD, or reaps every child itself
                 self._reaped = True
             else:
@@ -81,7 +81,7 @@ class Process:
     def kill(self) -> None:
         if self._open:
             with suppress(OSError):
-                os.killpg(self._pid, signal.SIGKILL)
+                os.killpg(self.pid, signal.SIGKILL)
             self._close(*self._open)
 
     def reap(self, deadline: float) -> None:
@@ -105,12 +105,12 @@ class Process:
 
     def _wait(self) -> None:
         with suppress(ChildProcessError):
-            os.waitpid(self._pid, 0)
+            os.waitpid(self.pid, 0)
 
     def _die_with_us(self, lifeline: int) -> None:
         """Has Linux kill the child's group when our end of the pipe closes, even if we die by SIGKILL."""
         if sys.platform == "linux":
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self._pid)
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self.pid)
             fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 

@@ -48,7 +48,7 @@ def look(lock_file: str, timeout: float) -> Snapshot:
             return seen
         with Sessions(timeout) as group:
             sessions = [group.start(api, proving=False) for api in ("nvml", "rsmi")]
-            note(lock, [process._pid for session in sessions for process in session.launched])
+            note(lock, [process.pid for session in sessions for process in session.launched])
             group.wait()
             return replace(seen, probes=tuple(session.evidence() for session in sessions))
     finally:

@@ -1,0 +1,10 @@
+import subprocess
+
+from tests.support import COMMAND
+
+
+def test_a_full_stderr_does_not_cost_the_result():
+    ticket = "01:00.0 3D controller [0302]: NVIDIA Corporation TU104GL [Tesla T4] [10de:1eb8] (rev a1)\n"
+    command = ["sh", "-c", '"$@" 2>/dev/full', "sh", *COMMAND, "arch", "--from", "-"]
+    done = subprocess.run(command, input=ticket, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "sm_75\n")
