@@ -131,3 +131,14 @@ def test_the_manuals_list_is_current():
     script = runpy.run_path(str(PROJECT / "scripts/regenerate_findings.py"))
     if script["PAGE"].read_text(encoding="utf-8") != script["page"]():
         pytest.fail("run scripts/regenerate_findings.py")
+
+
+def test_a_missing_librarys_path_is_redacted(tmp_path):
+    path = "/home/kim/rocm/libamdocl64.so"
+    (tmp_path / "ticket").write_text(
+        f"$ cat /etc/OpenCL/vendors/amd.icd\n{path}\n"
+        f"$ ls {path}\nls: cannot access '{path}': No such file or directory\n"
+    )
+    seen = gpucensus.redact(gpucensus.load(tmp_path / "ticket"))
+    assert judge(seen).cause.id == "opencl-icd-dangling"
+    assert b"kim" not in msgspec.json.encode(seen)
