@@ -157,3 +157,10 @@ def test_a_short_write_is_an_error_when_python_is_unbuffered(tmp_path):
     limited = ["sh", "-c", f'ulimit -f 1; exec "$@" >{tmp_path}/cut.json', "sh"]
     done = gpucensus("snapshot", "--quick", prefix=limited, env={"PYTHONUNBUFFERED": 1})
     assert (done.returncode, done.stderr) == (2, "gpucensus: File too large\n")
+
+
+def test_wsls_bus_does_not_prove_that_there_is_no_gpu(tmp_path):
+    machine = Machine(tmp_path)
+    machine.pci("5582:00:00.0", 0x1414, 0x008E, 0x030200, "dxgkrnl")
+    machine.node("dxg")
+    assert gpucensus("--quick", prefix=machine.mounted()).stdout.startswith("No GPU found in what could be seen.")

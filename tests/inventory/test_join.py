@@ -339,3 +339,7 @@ def test_ids_are_distinct_whatever_the_evidence_calls_a_device():
 def test_the_peers_of_an_absurd_fabric_are_unknown():
     cards = (ApiDevice(pci=f"{n:04x}:01:00.0", nvlinks=(NvLink(switch=True),)) for n in range(300))
     assert {gpu.peers for gpu in join(Snapshot(1, probes=(probe("nvml", *cards),))).gpus} == {None}
+
+
+def test_a_name_in_another_script_is_a_name():
+    assert join(Snapshot(1, probes=(probe("level-zero", ApiDevice(name="风华", kind="gpu")),))).gpus[0].name == "风华"

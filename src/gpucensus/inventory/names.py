@@ -29,7 +29,7 @@ def tidy(name: str | None) -> str | None:
         or (re.fullmatch(r"(?i)(device )?([0-9a-f]{4}:?)+", name) and not _is_model(name))
     ):
         return None
-    words = set(re.findall(r"[a-z0-9_]+", name.lower())) - _SAYS_NOTHING
+    words = set(re.findall(r"\w+", name.lower())) - _SAYS_NOTHING
     return name if any(not re.fullmatch(_ONLY_A_CODE, word) for word in words) else None
 
 

@@ -132,6 +132,7 @@ BAD = {
     "not a snapshot": lambda root: b'{"schema": 1, "devices": [], "probes": []}',
     "$.bus": lambda root: snapshot_json(bus=7),
     "64 bits": lambda root: snapshot_json(cpu={"memory": 10**400}),
+    "500,000": lambda root: snapshot_json(probes=[{"api": "cuda", "status": "ok", "devices": [{}] * 500_000}]),
     "no machine": lambda root: archive_of({"readme.txt": b"hello", "a/b/sys/bus/pci": b""}),
     "2 machines": lambda root: archive_of({"a/proc/meminfo": b"", "b/proc/meminfo": b""}),
     "16 MiB": lambda root: snapshot_json(taken="x" * SNAPSHOT_BYTES),

@@ -20,7 +20,10 @@ API_TITLES = {
 
 
 def no_gpu(snapshot: Snapshot) -> str:
-    return "No GPU found." if snapshot.bus and snapshot.bus.complete else "No GPU found in what could be seen."
+    """WSL's GPUs are behind /dev/dxg, and on no bus."""
+    gateway = snapshot.node("/dev/dxg")
+    all_seen = snapshot.bus and snapshot.bus.complete and not (gateway and gateway.error != "ENOENT")
+    return "No GPU found." if all_seen else "No GPU found in what could be seen."
 
 
 def count(number: int, noun: str) -> str:
