@@ -6,17 +6,7 @@ from gpucensus.model.devices import Device, View
 from gpucensus.model.kernel import PcieLink
 from gpucensus.model.probes import Probe
 from gpucensus.model.snapshot import Snapshot
-
-API_TITLES = {
-    "nvml": "NVML",
-    "cuda": "CUDA",
-    "hip": "HIP",
-    "hsa": "HSA",
-    "rsmi": "ROCm SMI",
-    "opencl": "OpenCL",
-    "level-zero": "Level Zero",
-    "vulkan": "Vulkan",
-}
+from gpucensus.model.titles import API_TITLES as API_TITLES
 
 
 def no_gpu(snapshot: Snapshot) -> str:
