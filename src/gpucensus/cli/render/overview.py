@@ -11,7 +11,7 @@ from rich.text import Text
 
 from gpucensus.model.cpulist import format_cpus
 from gpucensus.model.devices import Device, Inventory, View
-from gpucensus.model.probes import APIS, Probe
+from gpucensus.model.probes import APIS, Api, Probe
 from gpucensus.model.snapshot import Snapshot
 
 from ..output import console, plain, print_table
@@ -106,7 +106,7 @@ def _access(gpu: Device, parts: list[Device]) -> list[str]:
 
 def _indices(views: Iterator[View] | Sequence[View]) -> list[str]:
     """For each API, its indices, with runs folded: "HIP 8-15"."""
-    labels: dict[str, dict[str, list[int]]] = {api: {} for api in APIS}
+    labels: dict[Api, dict[str, list[int]]] = {api: {} for api in APIS}
     for view in views:
         label = words.view_index(view)
         stem = label.rstrip("0123456789")
