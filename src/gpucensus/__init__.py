@@ -1,26 +1,61 @@
 """Which GPUs does this machine really have, and can I use them?"""
 
+from .model.version import VERSION as __version__  # noqa: F401
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .api.census import devices as devices
+    from .api.census import load as load
+    from .api.census import redact as redact
+    from .api.census import snapshot as snapshot
+    from .api.check import check as check
+    from .api.doctor import diagnose as diagnose
+    from .api.saving import save as save
+    from .api.select import select as select
+    from .api.targets import archs as archs
+    from .api.targets import fits as fits
+    from .model.check import CheckResult as CheckResult
+    from .model.devices import Device as Device
+    from .model.devices import View as View
+    from .model.errors import InputError as InputError
+    from .model.findings import Diagnosis as Diagnosis
+    from .model.findings import Finding as Finding
+    from .model.selection import Selection as Selection
+    from .model.snapshot import Snapshot as Snapshot
+    from .model.targets import Fit as Fit
+    from .model.targets import Verdict as Verdict
+
 # Compilers and job prologs wait for our start-up, so each name is imported when it is first used.
 _HOMES = {
     "devices": "api.census",
-    "load": "api.census",
-    "snapshot": "api.census",
-    "redact": "api.census",
-    "save": "api.saving",
     "check": "api.check",
     "select": "api.select",
     "archs": "api.targets",
     "fits": "api.targets",
     "diagnose": "api.doctor",
+    "snapshot": "api.census",
+    "load": "api.census",
+    "save": "api.saving",
+    "redact": "api.census",
+    "CheckResult": "model.check",
     "Device": "model.devices",
-    "View": "model.devices",
+    "Diagnosis": "model.findings",
     "Finding": "model.findings",
+    "Fit": "model.targets",
     "InputError": "model.errors",
+    "Selection": "model.selection",
     "Snapshot": "model.snapshot",
+    "Verdict": "model.targets",
+    "View": "model.devices",
 }
 
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __all__ = list(_HOMES)
 
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(__import__(f"{__name__}.{_HOMES[name]}", fromlist=[name]), name)
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(__import__(f"{__name__}.{_HOMES[name]}", fromlist=[name]), name)
+
+    def __dir__():
+        return [*__all__, "__version__"]

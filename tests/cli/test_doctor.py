@@ -171,9 +171,24 @@ def test_a_missing_icd_is_supplied_by_experiment(h100, tmp_path):
     env = standins.env | {"OCL_ICD_VENDORS": None}
     (finding,) = faults(doctor(env=env, prefix=as_system))
     assert (finding["id"], finding["severity"], finding["confirmed"]) == ("opencl-icd-missing", "warning", True)
+
+    khronos = need_file(LAB / "selection-nvidia-loader/nvidia/cu13/lib")
+    by_variable = {"OCL_ICD_FILENAMES": "libnvidia-opencl.so.1", "LD_LIBRARY_PATH": f"{khronos}:{standins.folder}"}
+    (remark,) = named(doctor(env=env | by_variable, prefix=as_system), "opencl-icd-missing")
+    assert (remark["severity"], remark["confirmed"], remark["fix"]) == ("note", True, finding["fix"])
+
     mended = doctor(env=env, prefix=after_the_fix(finding, as_system))
     assert not faults(mended)
     assert mended["layers"][0]["opencl"]
+
+
+def test_check_gives_doctors_root_cause(h100):
+    machine, standins = h100
+    options = {"env": standins.env | {"CUDA_VISIBLE_DEVICES": "all"}, "prefix": machine.mounted()}
+    cause = faults(doctor(**options))[0]
+    done = gpucensus("check", "--why", **options)
+    assert done.returncode == 1
+    assert done.stdout.splitlines()[1:] == [f"{cause['id']}: {cause['summary']}", "  unset CUDA_VISIBLE_DEVICES"]
 
 
 def test_nvidias_real_libraries_without_a_gpu_are_a_note(tmp_path):

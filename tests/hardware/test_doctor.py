@@ -25,8 +25,9 @@ def after_the_fix(finding):
     return ["sh", "-ec", "\n".join([*finding["fix"], 'exec "$@"']), "sh"]
 
 
-def test_untouched_it_confirms_the_missing_icd_and_finds_no_error(tmp_path):
-    report = doctor("-o", tmp_path / "saved.json")
+@pytest.mark.parametrize("env", [{}, {"OCL_ICD_FILENAMES": None}], ids=["untouched", "manifests-alone"])
+def test_it_confirms_the_missing_icd_and_finds_no_error(tmp_path, env):
+    report = doctor("-o", tmp_path / "saved.json", env=env)
     print((tmp_path / "saved.json").read_text())
     assert ids(report, "error") == []
     assert [f["confirmed"] for f in report["findings"] if f["id"] == "opencl-icd-missing"] == [True]
@@ -37,7 +38,9 @@ def test_untouched_it_confirms_the_missing_icd_and_finds_no_error(tmp_path):
 def test_the_fix_for_the_missing_icd_works_in_a_private_folder(tmp_path):
     finding = next(each for each in doctor()["findings"] if each["id"] == "opencl-icd-missing")
     subprocess.run(["sh", "-ec", "\n".join(finding["fix"]).replace("/etc/OpenCL/vendors", str(tmp_path))], check=True)
-    done = gpucensus("check", "--api", "opencl", "--why", env={"OCL_ICD_VENDORS": f"{tmp_path}/"})
+    done = gpucensus(
+        "check", "--api", "opencl", "--why", env={"OCL_ICD_VENDORS": f"{tmp_path}/", "OCL_ICD_FILENAMES": None}
+    )
     assert done.returncode == 0, done.stdout
 
 

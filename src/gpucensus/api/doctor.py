@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gpucensus.diagnosis import planning
 from gpucensus.diagnosis.diagnose import LAYERS, judge
-from gpucensus.diagnosis.rules import Rule, ranked
+from gpucensus.diagnosis.rules import Rule, ranked, rules_in
 from gpucensus.model.errors import InputError
 from gpucensus.model.experiments import Experiment
 from gpucensus.model.findings import Diagnosis, Finding
@@ -94,10 +94,13 @@ def root_cause(snapshot: Snapshot, timeout: float = TIMEOUT) -> Finding | None:
 
 
 def rule_books() -> dict[str, Sequence[Rule[Any]]]:
-    """Every rule that `diagnose` applies, under its heading."""
+    """Every rule that can give a finding, under its heading."""
+    from gpucensus.slurm import health
     from gpucensus.slurm.rules import RULES
 
-    return {**LAYERS, "Slurm": RULES}
+    books: dict[str, Sequence[Rule[Any]]] = {**LAYERS, "Slurm": RULES}
+    known = {rule.id for book in books.values() for rule in book}
+    return {**books, "Slurm's health check": [rule for rule in rules_in(health) if rule.id not in known]}
 
 
 def explain(id: str) -> Rule[Any]:

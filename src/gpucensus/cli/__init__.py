@@ -55,7 +55,7 @@ def build_parser(configured: Iterable[str]) -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    words = [*(sys.argv[1:] if argv is None else argv)]  # the name `list` is a submodule's here
     if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--version")):
         words.insert(0, "list")
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -14,20 +14,28 @@ _OWN = ("fits", "why", "json", "timeout", "handler")
 def configure(parser: ArgumentParser) -> None:
     add_filters(parser)
     parser.add_argument("--fits", metavar="PATH", help="only devices that this binary, wheel or folder has code for")
-    parser.add_argument("--why", action="store_true", help="print the reason for the answer")
+    parser.add_argument("--why", action="store_true", help="print the reason for the answer, and doctor's root cause")
     add_json(parser)
     add_timeout(parser)
 
 
 def run(args: Namespace) -> int:
-    from gpucensus.api.check import check
+    from gpucensus.api.check import examine
 
     filters = {keyword: value for keyword, value in vars(args).items() if keyword not in _OWN}
-    result = check(fits=args.fits, timeout=args.timeout, **filters)
+    result, seen = examine(filters, args.fits, args.timeout)
+    cause = None
+    # After a hang or where nothing can be probed, asking again would only double the wait.
+    if args.why and result.status in ("absent", "broken", "busy"):
+        from gpucensus.api.doctor import root_cause
+
+        cause = root_cause(seen, args.timeout)
     if args.json:
         from msgspec.structs import asdict
 
-        print_json(ok=bool(result), **asdict(result))
+        print_json(ok=bool(result), **asdict(result), cause=cause)
     elif args.why:
         print(plain(f"{result.status}: {result.reason}"))
+        if cause:
+            print(*map(plain, [f"{cause.id}: {cause.summary}", *(f"  {line}" for line in cause.fix)]), sep="\n")
     return 0 if result else 1

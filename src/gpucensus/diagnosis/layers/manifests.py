@@ -15,6 +15,7 @@ from ..rules import Claim, maybe, note, rule, warning
 from ..wording import VENDOR_TITLES, answer, exports, failures, listing, setting, tested
 
 SYSTEM_FOLDER = "/etc/OpenCL/vendors"
+_BY_VARIABLE = "OCL_ICD_FILENAMES"  # the path of a manifest that is no file
 #: Each vendor's OpenCL driver for GPUs, and what marks a manifest or a library as that.
 OPENCL_DRIVERS = {"nvidia": "libnvidia-opencl.so.1", "amd": "libamdocl64.so", "intel": "libigdrcl.so"}
 _MARKS = {"nvidia": r"nvidia", "amd": r"amdocl|amdgpu|rocm", "intel": r"igdrcl|intel(?:[-_](?:legacy|neo)\w*)?\.icd"}
@@ -227,7 +228,8 @@ def _listed_twice(case: Case) -> Iterator[str]:
 @rule(
     "opencl-icd-missing",
     """The vendor's OpenCL library is installed, but no .icd file names it, so the loader does not know of it. Container
-    images often lack the file, since the toolkit mounts only the library.""",
+    images often lack the file, since the toolkit mounts only the library. Where OCL_ICD_FILENAMES stands in for the
+    file it is a note: not every loader reads that variable.""",
 )
 def icd_missing(case: Case) -> Iterator[Claim]:
     for vendor, library in unregistered(case).items():
@@ -238,13 +240,23 @@ def icd_missing(case: Case) -> Iterator[Claim]:
         evidence = [f"{library} is installed" if case.libraries(OPENCL_DRIVERS[vendor]) else None]
         evidence += [f"no file in {folder} names {library}", *map(answer, case.probes("opencl"))]
         fix = f"sudo mkdir -p {quote(folder)} && echo {quote(library)} | sudo tee {quote(path)}"
+        found = tested(case, case.experiment("supplied", library), "with that file supplied", evidence)
+        if not _unserved(case, vendor):
+            yield note(
+                f"OpenCL sees the {VENDOR_TITLES[vendor]} GPU only through {_BY_VARIABLE}: no .icd file names its "
+                "driver. A program loses it without that variable, or under a loader that ignores it.",
+                cards,
+                fix=[fix],
+                **found,
+            )
+            continue
         yield (warning if case.installed("opencl") or not case.probes("opencl") else note)(
             f"OpenCL does not see the {VENDOR_TITLES[vendor]} GPU, because no .icd file names its driver.",
             cards,
             fix=[fix],
             blocks=["opencl"],
             symptom=not any(map(case.answers, cards)),
-            **tested(case, case.experiment("supplied", library), "with that file supplied", evidence),
+            **found,
         )
 
 
@@ -253,11 +265,12 @@ def unregistered(case: Case) -> dict[str, str]:
     manifests = [each for each in case.system.manifests if each.api == "opencl"]
     found = {}
     for vendor, name in OPENCL_DRIVERS.items():
-        if SYSTEM_FOLDER not in case.system.listed_folders or any(vendor_of(each) == vendor for each in manifests):
+        named_by = {each.path for each in manifests if vendor_of(each) == vendor}
+        if SYSTEM_FOLDER not in case.system.listed_folders or named_by - {_BY_VARIABLE}:
             continue
         files = [each for each in case.system.libraries if each.path and _stem(each.name) == _stem(name)]
         # NVIDIA's driver always brings its OpenCL library.
         implied = vendor == "nvidia" and not case.lacks_library(name) and case.works("nvml") and case.probes("opencl")
-        if (files or implied) and case.may_have(vendor) and _unserved(case, vendor):
+        if (files or implied) and case.may_have(vendor) and (named_by or _unserved(case, vendor)):
             found[vendor] = name if vendor == "nvidia" else files[0].path or name
     return found

@@ -1,0 +1,111 @@
+"""The shape of each command's JSON, in the model's types. tests/test_contract.py holds real output against it."""
+
+from msgspec import Struct
+
+from gpucensus.model.check import CheckResult
+from gpucensus.model.comparison import Comparison, Difference, Remark
+from gpucensus.model.devices import Inventory
+from gpucensus.model.findings import Diagnosis, Finding, Passage
+from gpucensus.model.probes import Api, Failure, ProbeStatus
+from gpucensus.model.selection import Selection
+from gpucensus.model.snapshot import Snapshot
+from gpucensus.model.targets import Arch, Fit
+
+
+class ProbeSummary(Struct):
+    api: Api
+    status: ProbeStatus
+    device_count: int | None
+    platforms: list[str | None]
+    library: str | None
+    version: str | None
+    driver_version: str | None
+    error: Failure | None
+
+
+class GroupSummary(Struct):
+    nodes: list[str]
+    nodeset: str
+    example: str
+    description: str
+    differences: list[Difference]
+    notes: list[Remark]
+    findings: list[Finding]
+
+
+class ListDocument(Inventory, kw_only=True):
+    schema: int
+    probes: list[ProbeSummary]
+
+
+class CheckDocument(CheckResult, kw_only=True):
+    schema: int
+    ok: bool
+    cause: Finding | None
+
+
+class EnvDocument(Selection, kw_only=True):
+    schema: int
+
+
+class ArchDocument(Struct):
+    schema: int
+    archs: list[Arch]
+    lines: list[str]
+    notes: list[str]
+
+
+class FitsDocument(Fit, kw_only=True):
+    schema: int
+
+
+class DoctorDocument(Diagnosis, kw_only=True):
+    schema: int
+    layers: list[Passage]
+    recognised: list[str]
+    withheld: list[str]
+
+
+class SlurmLinesDocument(Struct):
+    schema: int
+    lines: list[str]
+    warnings: list[str]
+    failures: list[str]
+
+
+class SlurmVerifyDocument(Struct):
+    schema: int
+    findings: list[Finding]
+
+
+class SlurmHealthDocument(SlurmVerifyDocument):
+    drain: str | None
+
+
+class DiffDocument(Comparison, kw_only=True):
+    schema: int
+    equal: bool
+
+
+class FleetDocument(Struct):
+    schema: int
+    groups: list[GroupSummary]
+    failed: list[str]
+    reasons: dict[str, str]
+
+
+DOCUMENTS = {
+    "list": ListDocument,
+    "snapshot": Snapshot,
+    "check": CheckDocument,
+    "env": EnvDocument,
+    "arch": ArchDocument,
+    "fits": FitsDocument,
+    "doctor": DoctorDocument,
+    "slurm gres": SlurmLinesDocument,
+    "slurm node": SlurmLinesDocument,
+    "slurm verify": SlurmVerifyDocument,
+    "slurm health": SlurmHealthDocument,
+    "diff": DiffDocument,
+    "fleet": FleetDocument,
+}
