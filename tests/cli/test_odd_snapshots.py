@@ -50,6 +50,6 @@ def test_odd_values(document, tmp_path, chance):
     (path := tmp_path / "odd.json").write_text(json.dumps(edited))
     for command in COMMANDS:
         with redirect_stdout(io.TextIOWrapper(io.BytesIO())) as out, redirect_stderr(io.StringIO()):
-            assert cli._run([*command.split(), "--from", str(path)]) in (0, 1, 2)
+            assert cli.main([*command.split(), "--from", str(path)]) in (0, 1, 2)
         out.flush()
         assert b"\x1b" not in out.buffer.getvalue()
