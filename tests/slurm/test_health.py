@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 import gpucensus as census
 from gpucensus.api.slurm import health
-from gpucensus.model.kernel import Bus, NvidiaDriver
+from gpucensus.model.kernel import Bus, KfdNode, NvidiaDriver
 from gpucensus.model.probes import ApiDevice, Failure, Health, Probe
 from gpucensus.sources.slurm import watch
 from tests.machines import Machine
@@ -61,6 +61,33 @@ def test_what_was_not_seen_is_only_a_doubt(tmp_path):
         replace(snapshot, nvidia=None),
     ):
         assert {severity for severity, _ in said(unsure, count=3)} == {"warning"}
+
+
+HUNG = (Probe("nvml", "timeout", error=Failure(message="no answer")),)
+
+
+@pytest.mark.parametrize("probes", [(), HUNG], ids=["not asked", "hung"])
+@pytest.mark.parametrize("filters", [{"min_memory": "40G"}, {"platform": "nvidia"}])
+def test_a_filter_that_cannot_be_applied_proves_no_gpu_missing(tmp_path, probes, filters):
+    snapshot = replace(census.load(nvidia_pair(tmp_path).root), probes=probes)
+    assert {severity for severity, _ in said(snapshot, count=2, **filters)} == {"warning"}
+
+
+def test_a_hung_library_proves_no_gpu_missing_by_the_answers_that_it_did_not_give(tmp_path):
+    snapshot = replace(census.load(nvidia_pair(tmp_path).root), probes=HUNG)
+    assert {severity for severity, _ in said(snapshot, count=2, api="nvml")} == {"warning"}
+
+
+def test_a_card_whose_partitions_were_not_seen_may_be_several(tmp_path):
+    amd = census.load(partitioned(tmp_path / "amd").root)
+    assert said(amd, count=9) == [("error", "8 of 9 GPUs")]
+    for unsure in (
+        replace(amd, kfd=None),
+        replace(amd, kfd=(*amd.kfd[:-1], KfdNode(amd.kfd[-1].number))),
+        with_nvml(nvidia_pair(tmp_path / "mig"), health=Health(mig_enabled=True)),
+        replace(census.load(nvidia_pair(tmp_path / "hung").root), probes=HUNG),
+    ):
+        assert {severity for severity, _ in said(unsure, count=8)} == {"warning"}
 
 
 @pytest.mark.parametrize("gres_conf", ["AutoDetect=nvml", "Name=gpu Type=h100 File=/dev/nvidia[0-2]"])

@@ -119,11 +119,11 @@ def _whole_inventory(seen: Snapshot) -> Inventory:
 def _plan(seen: Snapshot, filters: Filters, renaming: Renaming) -> tuple[Plan, str | None]:
     """And why it must not be used. A node with no GPU at all is no failure."""
     inventory = _whole_inventory(seen)
-    units, shortfall = chosen_units(seen, inventory, filters)
+    units, matches = chosen_units(seen, inventory, filters)
     made = plan(seen, inventory, units[: filters.count], renaming)
     if units and not made.gres_lines:
         return made, "no GPU has a known device file"
-    return made, shortfall if filters.count or filters.device else None
+    return made, matches.shortfall if filters.count or filters.device else None
 
 
 def verify(
@@ -217,9 +217,7 @@ def health(
             return (Finding(rules.no_answer.id, "warning", str(stuck)),)
 
     seen = replace(snapshot, slurm=slurm)
-    inventory = _whole_inventory(seen)
-    units, count = rules.on_offer(seen, inventory, chosen_units(seen, inventory, wanted)[0])
-    return rules.check(rules.Node(seen, units, wanted.count or count, before))
+    return rules.check(seen, _whole_inventory(seen), wanted, before)
 
 
 def drain(

@@ -11,6 +11,7 @@ from gpucensus.model.cpulist import parse_cpus
 from gpucensus.model.devices import Device, Inventory
 from gpucensus.model.filters import Filters
 from gpucensus.model.probes import Api
+from gpucensus.model.selection import Matches
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.selection.filters import match
 
@@ -52,11 +53,11 @@ def units_of(inventory: Inventory) -> list[Unit]:
     return units
 
 
-def chosen_units(snapshot: Snapshot, inventory: Inventory, filters: Filters) -> tuple[list[Unit], str | None]:
-    """Those that pass the filters, whether or not this user may open them; and why they are not enough."""
+def chosen_units(snapshot: Snapshot, inventory: Inventory, filters: Filters) -> tuple[list[Unit], Matches]:
+    """Those that pass the filters, whether or not this user may open them; and what became of the others."""
     matches = match(snapshot, inventory, filters, any_access=True)
     ids = {device.parent if device.partition == "tile" else device.id for device in matches.units}
-    return [unit for unit in units_of(inventory) if unit.device.id in ids], matches.shortfall
+    return [unit for unit in units_of(inventory) if unit.device.id in ids], matches
 
 
 def _parts(card: Device) -> tuple[Device, ...]:

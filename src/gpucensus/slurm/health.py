@@ -9,10 +9,13 @@ from msgspec import Struct
 
 from gpucensus.diagnosis.rules import Claim, apply, error, rule, warning
 from gpucensus.model.devices import Inventory
+from gpucensus.model.filters import Filters
 from gpucensus.model.findings import Finding
+from gpucensus.model.probes import Api
+from gpucensus.model.selection import Matches
 from gpucensus.model.snapshot import Snapshot
 
-from .hardware import MANAGERS, Unit, why_no_files
+from .hardware import MANAGERS, Unit, chosen_units, units_of, why_no_files
 from .rules.case import Case
 from .rules.detection import pairing
 
@@ -23,15 +26,31 @@ _LOST = ("NVML_ERROR_GPU_IS_LOST", "NVML_ERROR_RESET_REQUIRED")
 class Node(Struct, frozen=True):
     snapshot: Snapshot
     units: Sequence[Unit]  # those that Slurm is meant to offer
-    count: int | None = None
-    baseline: Sequence[Unit] = ()
+    count: int | None
+    baseline: Sequence[Unit]
+    undecided: bool  # a GPU may have been left out of `units` for want of evidence
 
 
-def check(node: Node) -> tuple[Finding, ...]:
+def check(snapshot: Snapshot, inventory: Inventory, filters: Filters, baseline: Sequence[Unit]) -> tuple[Finding, ...]:
+    chosen, matches = chosen_units(snapshot, inventory, filters)
+    units, count = _on_offer(snapshot, inventory, chosen)
+    undecided = len(units) < len(units_of(inventory)) and _choice_is_unsure(snapshot, matches)
+    node = Node(snapshot, units, filters.count or count, baseline, undecided)
     return apply((too_few, lost, memory_errors, remap_pending, no_answer), node).findings
 
 
-def on_offer(snapshot: Snapshot, inventory: Inventory, units: Sequence[Unit]) -> tuple[Sequence[Unit], int | None]:
+def _choice_is_unsure(snapshot: Snapshot, matches: Matches) -> bool:
+    """Filters and AutoDetect's types go by what the libraries say, so their silence can leave a good GPU out."""
+    silent = any(_failed(snapshot, api) for api in MANAGERS.values())
+    return silent or any(removal.unknown or removal.filter == "api" for removal in matches.removed)
+
+
+def _failed(snapshot: Snapshot, api: Api) -> bool:
+    probe = snapshot.probe(api)
+    return probe is not None and probe.status in ("failed", "crashed", "timeout")
+
+
+def _on_offer(snapshot: Snapshot, inventory: Inventory, units: Sequence[Unit]) -> tuple[Sequence[Unit], int | None]:
     """The GPUs that Slurm's files mean, and their configured count. A display GPU must not stand in for a lost one."""
     if snapshot.slurm is None:
         return units, None
@@ -68,6 +87,17 @@ def _fault(unit: Unit, snapshot: Snapshot) -> str | None:
     return reason if unbound or (card.driver and "unknown" not in reason) else None
 
 
+def _may_be_several(unit: Unit, snapshot: Snapshot) -> bool:
+    """The card's MIG instances or partitions, if it has any, could not be listed."""
+    card, nvidia = unit.card, snapshot.nvidia
+    if card.driver == "amdgpu":
+        return not snapshot.kfd or any(node.gpu is None for node in snapshot.kfd)
+    if card.driver != "nvidia" or (nvidia and not nvidia.stuck and nvidia.mig_instances is not None):
+        return False
+    in_mig_mode = card.health and card.health.mig_enabled and not card.partitions
+    return bool(in_mig_mode or (nvidia and nvidia.stuck)) or _failed(snapshot, "nvml")
+
+
 def _shortage(node: Node, units: Sequence[Unit], expected: int, text: str) -> Iterator[Claim]:
     """`text` has a place for the number that was found."""
     faults = {unit.device.id: fault for unit in units if (fault := _fault(unit, node.snapshot))}
@@ -75,11 +105,10 @@ def _shortage(node: Node, units: Sequence[Unit], expected: int, text: str) -> It
     proven = [unit for unit in possible if unit.files or unit.card.views]
     if len(proven) >= expected:
         return
-    bus, nvidia = node.snapshot.bus, node.snapshot.nvidia
-    # Behind a hung driver, one card may be several MIG instances.
-    all_seen = bus is not None and bus.complete and not (nvidia and nvidia.stuck) and len(proven) == len(possible)
+    bus = node.snapshot.bus
+    more = node.undecided or len(proven) < len(possible) or any(_may_be_several(unit, node.snapshot) for unit in units)
     causes = "".join(f", {device}: {fault}" for device, fault in list(faults.items())[:2])
-    if all_seen:
+    if bus and bus.complete and not more:
         yield error(text.replace("{}", str(len(possible)), 1) + causes, list(faults))
     else:
         yield warning("could confirm only " + text.replace("{}", str(len(proven)), 1) + causes, list(faults))
