@@ -5,7 +5,8 @@ from gpucensus import load
 from gpucensus.api.fleet import diff
 from gpucensus.model.errors import InputError
 from gpucensus.model.kernel import Bus, PcieLink
-from gpucensus.model.probes import Failure, Health, Platform, Probe
+from gpucensus.model.probes import ApiDevice, Failure, Health, Platform, Probe
+from gpucensus.model.reading import CUT_SHORT
 from gpucensus.model.snapshot import Snapshot
 from tests.clusters import (
     NVIDIA_CL,
@@ -173,3 +174,12 @@ def test_each_captured_machine_equals_itself_and_no_other(corpus):
     for name, machine in machines.items():
         assert diff(machine, machine).differences == ()
         assert [other for other in machines if diff(machine, machines[other]).equal] == [name]
+
+
+def test_a_name_that_a_table_cut_short_is_not_another_model():
+    def named(name):
+        return Snapshot(1, probes=(Probe("nvml", "ok", devices=(ApiDevice(0, kind="gpu", pci=C1, name=name),)),))
+
+    whole, cut = named("NVIDIA GeForce RTX 2080 SUPER"), named(f"NVIDIA GeForce RTX 2080{CUT_SHORT}")
+    assert told(whole, cut) == told(cut, whole) == []
+    assert not diff(named("NVIDIA GeForce RTX 3090"), cut).equal

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from gpucensus.model.comparison import Difference
 from gpucensus.model.findings import Finding
 from gpucensus.model.probes import Api
+from gpucensus.model.titles import API_TITLES
 
 from .match import Match, change, labels
 from .profile import Answer
-from .wording import API_TITLES, count
+from .wording import count
 
 ICD_ORDER = "icd-order-unstable"
 

@@ -10,7 +10,7 @@ from gpucensus.model.comparison import Difference
 
 from .coverage import BUS, DRIVERS
 from .match import Match, change, changed, labels
-from .pairing import is_another_model
+from .pairing import is_another_model, names_differ
 from .profile import Card
 from .wording import NOUNS, count, listed
 
@@ -70,7 +70,7 @@ def _card_changes(match: Match, ours: Card, theirs: Card) -> Iterator[Difference
         names = [f"{c.name} ({c.type}, {c.pci_id})" if ours.name == theirs.name else c.name for c in (ours, theirs)]
         yield change("device-type", "model", *names)
         match.recounted.update(ours.witnesses, theirs.witnesses)
-    elif ours.name != theirs.name and not (ours.pci_id and theirs.pci_id):  # two tools' words, or two models
+    elif names_differ(ours, theirs) and not (ours.pci_id and theirs.pci_id):  # two tools' words, or two models
         yield change("device-name", "named", ours.name, theirs.name, harmless=True)
     for title, fact, other in changed(ours.facts, theirs.facts):
         if fact.id == "partitions":

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from gpucensus.model.probes import APIS
 from gpucensus.model.snapshot import NOTHING_SEEN, Snapshot
-
-from .wording import API_TITLES
+from gpucensus.model.titles import API_TITLES
 
 BUS = "the PCI bus"
 DRIVERS = "the kernel drivers' files"

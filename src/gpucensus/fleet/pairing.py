@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 
+from gpucensus.model.reading import CUT_SHORT
+
 from .profile import Card
 
 #: From the surest down. Cards pair up in their order when a key is known and equal.
@@ -55,4 +57,12 @@ def is_another_model(one: Card, other: Card) -> bool:
         return one.pci_id != other.pci_id or (known and one.type != other.type)
     if one.vendor and other.vendor and one.vendor != other.vendor:
         return True
-    return one.named_by == other.named_by and one.name != other.name
+    return one.named_by == other.named_by and names_differ(one, other)
+
+
+def names_differ(one: Card, other: Card) -> bool:
+    """A name that a table cut short agrees with any that begins like it."""
+    return one.name != other.name and not any(
+        cut.endswith(CUT_SHORT) and name.startswith(cut.removesuffix(CUT_SHORT))
+        for cut, name in ((one.name, other.name), (other.name, one.name))
+    )

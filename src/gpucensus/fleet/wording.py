@@ -4,11 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpucensus.model.probes import APIS, Api
-
-API_TITLES: dict[Api, str] = dict(
-    zip(APIS, ("NVML", "CUDA", "HIP", "HSA", "ROCm SMI", "OpenCL", "Level Zero", "Vulkan"), strict=True)
-)
 NOUNS = {"gpu": "GPU", "display": "display adapter", "accelerator": "accelerator"}
 
 
