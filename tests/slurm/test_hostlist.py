@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from gpucensus.slurm.hostlist import contains, expand, fold
 
-names = st.from_regex(r"(gpu|r1n|x)[0-9]{0,3}(-ib)?", fullmatch=True)
+stems, endings = st.sampled_from(["gpu", "r1n", "x"]), st.sampled_from(["", "-ib"])
+names = st.tuples(stems, st.text("0123456789", max_size=3), endings).map("".join)
 
 
 @given(st.sets(names, min_size=1), names)
@@ -31,3 +32,8 @@ def test_a_huge_range_is_searched_but_not_expanded():
     assert expand("[0-9]" * 5000) is None
     assert contains(text, "r77n0012")
     assert not contains(text, "r77n12")
+
+
+@given(st.text("n01-9[], ", max_size=16))
+def test_any_range_contains_what_it_expands_to(text):
+    assert all(contains(text, name) for name in expand(text, 50) or ())

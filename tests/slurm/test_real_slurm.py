@@ -127,10 +127,10 @@ FIRST, SECOND = "Name=gpu Type=a File=/dev/dri/renderD128", "Name=gpu Type=a Fil
 @pytest.mark.parametrize(
     ("gres", "gres_conf", "slurm_says", "cause", "in_log"),
     [
-        ("a:2", f"{FIRST}\n{FIRST}", "duplicate device file", "slurm-conf-invalid", False),
-        ("a:1", f"{FIRST} Count=2", "count does not match", "slurm-conf-invalid", False),
-        ("a:1", f"My GPUs\n{FIRST}", "error", "slurm-conf-invalid", False),
-        ("a:2", f"{FIRST}\nName=gpu File=/dev/dri/renderD129", "some records have", "slurm-conf-invalid", False),
+        ("a:2", f"{FIRST}\n{FIRST}", "duplicate device file", "slurm-conf-invalid", True),
+        ("a:1", f"{FIRST} Count=2", "count does not match", "slurm-conf-invalid", True),
+        ("a:1", f"My GPUs\n{FIRST}", "error", "slurm-conf-invalid", True),
+        ("a:2", f"{FIRST}\nName=gpu File=/dev/dri/renderD129", "some records have", "slurm-conf-invalid", True),
         ("a:1", "Name=gpu Type=a File=/etc/passwd", "not a valid character", "slurm-gres-file-wrong", False),
         ("a:1", f"{FIRST} Cores=8-11", "Invalid GRES data", "slurm-cores-not-socket-aligned", True),
         ("b:1", FIRST, "more configured than expected", "slurm-gres-type-mismatch", False),

@@ -1,6 +1,10 @@
 """Whole files against a machine, and scraps from a ticket."""
 
+import contextlib
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import gpucensus as census
@@ -41,6 +45,7 @@ LOWER = "error gres-count-lower"
         (nvidia_pair, "gpu:3", "AutoDetect=nvml", [LOWER]),
         (nvidia_pair, "gpu:2", "AutoDetect=rsmi", [LOWER]),
         (nvidia_pair, "gpu:2", "", [LOWER]),
+        (nvidia_pair, "gpu:2,no_consume,,:", f"{N}[0-1]", []),
         (nvidia_pair, "gpu:3", f"{N}[0-2]", ["error gres-file-missing", LOWER]),
         (nvidia_pair, "gpu:h100_sxm:2", "AutoDetect=nvml", ["error gres-type-mismatch", LOWER]),
         (nvidia_pair, "gpu:h10:2", "AutoDetect=nvml", ["warning gres-type-mismatch"]),
@@ -82,9 +87,8 @@ def test_a_cgroup_makes_order_and_a_second_mask_harmless(tmp_path):
 def test_a_blank_name_is_the_cause_under_autodetect_and_harmless_without_types(tmp_path):
     devices = (ApiDevice(0, pci="0000:0c:00.0", name="AMD Instinct MI210"), ApiDevice(1, pci="0000:c1:00.0", name=""))
     snapshot = replace(census.load(amd_pair(tmp_path / "m").root), probes=(Probe("rsmi", "ok", devices=devices),))
-    assert (
-        verdicts(tmp_path, snapshot, "gpu:mi210:1,gpu:navi:1", "AutoDetect=rsmi")[0] == "error amd-product-name-empty"
-    )
+    found = verdicts(tmp_path, snapshot, "gpu:mi210:1,gpu:navi:1", "AutoDetect=rsmi")
+    assert found == ["error amd-product-name-empty", LOWER]
     assert verdicts(tmp_path, snapshot, "gpu:2", "AutoDetect=rsmi") == []
 
 
@@ -144,6 +148,10 @@ def drained(reported, configured, state="IDLE+DRAIN+INVALID_REG"):
     )
 
 
+def typed(gres):
+    return f"NodeName=g1 Gres=gpu:{gres}\n"
+
+
 def accepted(count):
     line = (
         "slurmd: Gres Name=gpu Type=a100 Count=1 Index={0} ID=7696487 File=/dev/nvidia{0} Links=(null) Flags=HAS_FILE\n"
@@ -163,6 +171,9 @@ IGNORED = (
     "warning: The following autodetected GPUs are being ignored:\n"
     "    GRES[gpu] Type:(null) Count:1 Cores(32):0-15  Links:-1 Flags:HAS_FILE File:/dev/nvidia2 UniqueId:(null)\n"
 )
+DETECTED = "gpu/nvml: _get_system_gpu_list_nvml: {} GPU system device(s) detected\n"
+INVAL = "error: Setting node g1 state to INVAL with reason:gres/gpu count reported lower than configured (7 < 8)\n"
+RESUMED = "update_node: node g1 state set to IDLE\n"
 WAIT = "error: Waiting for gres.conf file /dev/nvidia0\n"
 FATAL = WAIT + "fatal: can't stat gres.conf file /dev/nvidia0: No such file or directory\n"
 SOCKETS = (
@@ -193,6 +204,19 @@ SOCKETS = (
         (drained(0, 1) + UNMATCHED.format("") + IGNORED, "amd-product-name-empty"),
         (UNMATCHED.format("quadro_p400") + IGNORED + accepted(2), None),
         (UNMATCHED.format("nvidia_a30"), None),
+        (typed("rtx3090:1") + DETECTED.format(1) + UNMATCHED.format("geforce_rtx_3090"), "slurm-gres-type-mismatch"),
+        (typed("v100:2") + DETECTED.format(4) + UNMATCHED.format("tesla_t4") * 4, "slurm-gres-type-mismatch"),
+        (typed("a100-80:2") + UNMATCHED.format("nvidia_a100_80gb_pcie"), "slurm-gres-type-mismatch"),
+        (typed("a100:2") + DETECTED.format(3) + UNMATCHED.format("nvidia_t400"), None),
+        (typed("a100:1") + UNMATCHED.format("nvidia_t400") + accepted(1), None),
+        (typed("t4:1") + DETECTED.format(2) + UNMATCHED.format("tesla_t4"), None),
+        (typed("2") + DETECTED.format(2) + UNMATCHED.format("tesla_t4") * 2, None),
+        (typed("big:1") + f"{N}0 Type=big\n" + DETECTED.format(1) + UNMATCHED.format("tesla_t4"), None),
+        (INVAL + RESUMED, None),
+        (INVAL + RESUMED.replace("g1", "g2"), "slurm-gres-count-lower"),
+        (INVAL + RESUMED + INVAL, "slurm-gres-count-lower"),
+        ("slurmd: fatal: Invalid GRES record for gpu, count does not match File value", "slurm-conf-invalid"),
+        ("slurmd: fatal: gpu duplicate device file name (/dev/nvidia0)\n" + accepted(2), None),
         ("NodeName=g1 Gres=gpu:4\n" + UNMATCHED.format("a30") + "count too low", None),
         ("NodeName=g1 CPUs=8\n   Gres=(null)\n" + IGNORED, "slurm-gres-unused"),
         (
@@ -222,3 +246,23 @@ def test_a_tickets_first_fault_is_its_cause(text, cause):
     assert snapshot.slurm
     faults = [finding.id for finding in findings(snapshot, inventory_of(snapshot)) if finding.severity != "note"]
     assert next(iter(faults), None) == cause
+
+
+VALUES = """gpu gpu:2 gpu:h100:1,no_consume gpu:: 0 0-3 -1,0 ² node1 node[1-2] n[ DEFAULT nvml rsmi full amd_gpu_env
+/dev/nvidia0 /dev/nvidia[0-1] /dev/kfd,/dev/nvidia1 99999999999 "" \\ #""".split()
+KEYS = "NodeName Name Gres Type File MultipleFiles Count Cores Links Flags AutoDetect Sockets CoresPerSocket".split()
+pairs = st.lists(st.tuples(st.sampled_from(KEYS), st.sampled_from(VALUES)).map("=".join), max_size=5).map(" ".join)
+
+
+@pytest.fixture(scope="module")
+def mixed_site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    return folder, census.load(mixed(folder / "machine").root)
+
+
+@given(pairs, st.lists(pairs, max_size=3))
+def test_any_files_are_judged_or_refused(mixed_site, node_line, gres_lines):
+    gres_conf = "; ".join(f"Name=gpu {line}" for line in gres_lines)
+    with contextlib.suppress(census.InputError):
+        found = verdicts(*mixed_site, f"gpu:2 {node_line}", gres_conf)
+        assert found == sorted(found, key=lambda said: ["error", "warning", "note"].index(said.split()[0]))

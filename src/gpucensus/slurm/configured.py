@@ -55,8 +55,9 @@ def gpu_counts(gres: str) -> dict[str, int]:
     """From `gpu:a100:4(S:0-1),mps:400`. A type that comes twice is one sum, at its first place."""
     counts: dict[str, int] = {}
     for item in re.sub(r"\([^()]*\)", "", gres.lower()).split(","):
-        name, *words = (word for word in item.strip().split(":") if word != "no_consume") if item else ("",)
+        name, *words = item.strip().split(":")
         if name == "gpu":
+            words = [word for word in words if word != "no_consume"]
             count = int(words.pop()) if words and re.fullmatch(r"[0-9]{1,9}", words[-1]) else 1
             type = words[0] if words else ""
             counts[type] = counts.get(type, 0) + count

@@ -119,7 +119,9 @@ def test_a_mended_node_is_no_longer_failed_and_a_failed_one_keeps_its_snapshot(s
 
 def test_an_interrupted_run_keeps_what_arrived_and_blames_no_node(ssh, tmp_path):
     options = [f"--ssh-options={ssh.options}", "--remote-command", shlex.join(COMMAND), "--quick", "-o", tmp_path]
-    with subprocess.Popen([*ssh.inside, *COMMAND, "fleet", "-w", "n1,stuck", *options], stderr=subprocess.PIPE) as run:
+    # A shell's background job, which pytest may be, hands down an ignored SIGINT.
+    command = [*ssh.inside, "env", "--default-signal=INT", *COMMAND, "fleet", "-w", "n1,stuck", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as run:
         while not (tmp_path / "n1.json").exists():
             assert run.poll() is None
             time.sleep(0.1)

@@ -45,7 +45,8 @@ def _predicted(case: Case) -> Iterator[str]:
     elif not config.autodetect:
         for type, count in case.lacking.items() if case.whole else ():
             wanted = (config.counts or {})[type]
-            yield f"Gres has {wanted}{f' of type {type}' if type else ''}, and gres.conf gives {wanted - count} a File"
+            kind = f" of type {type}" if type else ""
+            yield f"Gres has {wanted}{kind}, and this node's lines of gres.conf have a File for {wanted - count}"
     elif case.whole and case.sees_all() and config.autodetect != "nrt":
         found = pairing(case)
         if (missing := sum(found.unfilled.values()) - sum(name is None for _, name in found.spare)) > 0:
@@ -70,7 +71,8 @@ def unused(case: Case) -> Iterator[Claim]:
         claim = warning if ignored or config.lines or case.detectable else note
         yield claim("The node has no Gres=gpu in slurm.conf, so no job can get a GPU.", evidence=lines, fix=[REWRITE])
         return
-    if ignored and not case.short and (case.registers or case.in_service or log.detected):
+    some_taken = sum(message.subject is not None for message in log.ignored) in range(1, log.detected or 0)
+    if ignored and not case.short and (case.registers or case.in_service or some_taken):
         yield note("Slurm leaves a GPU of this node unused.", evidence=ignored)
     if not case.whole or len(case.placed) < len(case.kept):
         return

@@ -36,7 +36,7 @@ def _shape(case: Case) -> tuple[int, int] | None:
     or all of them. A socket with several NUMA nodes is healthy, but the cores of one NUMA node are refused.""",
 )
 def cores_not_aligned(case: Case) -> Iterator[Claim]:
-    summary = "The GPU's cores are not a whole socket in Slurm's numbering, so Slurm drains the node."
+    summary = "The GPU's cores are not a whole socket in Slurm's numbering, so Slurm 24.11 and later drain the node."
     fix = [_WHOLE_SOCKETS, REWRITE, "# under AutoDetect, SlurmdParameters=l3cache_as_socket makes the sockets smaller"]
     if case.log.refused_cores and not case.in_service:
         yield error(summary, evidence=[message.text for message in case.log.refused_cores], fix=fix)
@@ -45,7 +45,8 @@ def cores_not_aligned(case: Case) -> Iterator[Claim]:
         cores = parse_cpus((line.cores or "").strip("[]"))
         if cores is None:
             if case.whole:
-                yield error(summary, evidence=[cite(line, f"Cores={line.cores} is not a list of cores")], fix=fix)
+                found = cite(line, f"Cores={line.cores} is not a list of cores")
+                yield error("Slurm cannot read the GPU's Cores.", evidence=[found], fix=fix)
             continue
         if shape is None:
             continue

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from gpucensus.diagnosis.rules import Claim, error, note, rule, warning
+from gpucensus.model.slurm import Message
 
 from ..hardware import Unit
 from .case import REWRITE, Case, cite
@@ -16,6 +17,10 @@ _SUBSTRING = "# make the type a part of the detected name, which is in lower cas
 
 def _blank(case: Case) -> list[Unit]:
     return [unit for unit, name in pairing(case).spare if name == "" and unit.card.vendor == "amd"]
+
+
+def _may_be_amd(case: Case) -> bool:
+    return all(unit.card.vendor != "nvidia" for unit in case.units)
 
 
 @rule(
@@ -31,7 +36,7 @@ def blank_name(case: Case) -> Iterator[Claim]:
     if (blank := _blank(case)) and found.unfilled:
         lines = [f"rsmi: {unit.label} has a blank name" for unit in blank]
         yield error(summary, [unit.card for unit in blank], evidence=lines, fix=fix)
-    elif logged and _loses_gpus(case) and all(unit.card.vendor != "nvidia" for unit in case.units):
+    elif logged and (_loses_gpus(case) or _may_lose_gpus(case)) and _may_be_amd(case):
         yield error(summary, [unit.card for unit in blank], evidence=logged, fix=fix)
     elif any(found.unfilled):
         bus = case.snapshot.bus
@@ -49,8 +54,26 @@ def _loses_gpus(case: Case) -> bool:
         return False  # without types, slurmd logs every name as unmatched, and takes the GPUs all the same
     if case.short:
         return bool(log.unmatched or log.ignored)
+    if case.in_service:
+        return False
+    if log.detected and (strangers := _strangers(case)) and log.detected - len(strangers) < (case.wanted or 0):
+        return True
     ignored = sum(message.subject is not None for message in log.ignored)
-    return bool(log.ignored) and not case.in_service and not 0 < ignored < (log.detected or 0)
+    return bool(log.ignored) and not 0 < ignored < (log.detected or 0)
+
+
+def _strangers(case: Case) -> list[Message]:
+    """The logged names that hold no configured type. slurmd says the same of a GPU whose type is merely used up."""
+    types = case.config.counts
+    if not types or not case.lacking:  # a GPU with a File of its own needs no name
+        return []
+    return [message for message in case.log.unmatched if not any(type in (message.subject or "") for type in types)]
+
+
+def _may_lose_gpus(case: Case) -> bool:
+    """A name holds no type, and nothing shows whether that is a spare card or one that is wanted."""
+    settled = case.registers or case.in_service or case.log.detected or (case.detectable and not pairing(case).unfilled)
+    return not settled and bool(_strangers(case))
 
 
 @rule(
@@ -64,12 +87,14 @@ def type_mismatch(case: Case) -> Iterator[Claim]:
     types = ", ".join(filter(None, case.config.counts or ()))
     wanted = f"the node's types are {types}" if types else None
     summary = "No configured type is part of a detected GPU's name, so Slurm ignores that GPU."
-    if _loses_gpus(case):
+    # No type fits a blank name, which has a finding of its own.
+    only_blank = log.unmatched and not any(message.subject for message in log.unmatched) and _may_be_amd(case)
+    if not only_blank and (_loses_gpus(case) or _may_lose_gpus(case)):
         lines = [wanted, *(message.text for message in (*log.unmatched, *log.ignored))]
-        yield error(summary, evidence=lines, fix=[_SUBSTRING, REWRITE])
+        yield (error if _loses_gpus(case) else warning)(summary, evidence=lines, fix=[_SUBSTRING, REWRITE])
     if case.config.autodetect:
-        found = pairing(case)
-        lost = [(unit, name) for unit, name in found.spare if name is not None]
+        found, blank = pairing(case), _blank(case)
+        lost = [(unit, name) for unit, name in found.spare if name is not None and unit not in blank]
         if lost and found.unfilled and not (case.registers or case.in_service):
             lines = [wanted, *(f"{unit.device.id} is detected as {name!r}" for unit, name in lost)]
             yield error(summary, [unit.card for unit, _ in lost], evidence=lines, fix=[_SUBSTRING, REWRITE])

@@ -24,10 +24,10 @@ _LONGEST_LINE = 2000
 _HINT = re.compile(
     r"gres(?!s)|slurm(?:d version|d started|dparameters|-wlm | [0-9])|name ?=|autodetect|gpu system device|that lib"
     r"|during the build|gpu plugin|gpu_[a-z]+\.so|config-only|cores or links|state=|sockets|cputot=|taskplugin"
-    r"|constraindevices|substring of system"
+    r"|constraindevices|substring of system|duplicate device file|multiplefiles|state set to idle"
 )
 
-#: A field of `SlurmLog`, and a message that belongs there. The group is its subject.
+#: A field of `SlurmLog` (or `Slurm.unreadable`), and a message that belongs there. The group is its subject.
 _MESSAGES = [
     (field, re.compile(pattern))
     for field, pattern in (
@@ -47,6 +47,12 @@ _MESSAGES = [
         ("refused_cores", r"Invalid GRES data for gpu, (?:Cores|CPUs)=(\S+)"),
         ("refused_cores", r"^gres/gpu GRES (?:autode|core s)() "),
         ("contradicted", r"has mismatching Cores or Links from the device found()"),
+        ("unreadable", r"Parse error in file \S*(gres\.conf) line"),
+        ("unreadable", r"(gres\.conf) (?:for gpu, some records have|duplicate records for gpu)"),
+        ("unreadable", r"Invalid GRES record (?:for gpu,|name=gpu )()"),
+        ("unreadable", r"gpu duplicate device file name()"),
+        ("unreadable", r"(?:File and MultipleFiles options are mutually|MultipleFiles does not contain multiple)()"),
+        ("unreadable", r"Some gpu GRES in (slurm\.conf) have a type while others do not"),
     )
 ]
 #: `sinfo -R` cuts a reason after 20 characters.
@@ -58,6 +64,11 @@ _VERSION = re.compile(r"(?:\bslurmd version |^slurm(?:-wlm)? |\bVersion=)(\d\d\.
 _STARTED = re.compile(r"slurmd (?:version \S+ started|started on)")
 _STATE = re.compile(r"\bState=([A-Z_+*~#]+)")
 _NODE = re.compile(r"\bnode[= ]([\w.-]+)(?::| state)")
+_ON_NODE = re.compile(r"\b(?:on|for) node ([\w.-]+)")
+_RESUMED = re.compile(r"update_node: node ([\w.-]+) state set to IDLE")
+#: Before a message stand its time and host; after it, who drained the node and when, or a line of a file.
+_BEFORE = re.compile(r".*(?:: |\] |Reason=)")
+_AFTER = re.compile(r'\s\[?[\w.-]+[@ ] *\d{4}-\d\d-\d\dT.*|: ".*')
 #: `grep` puts the file's name, or the line's number, before each line.
 _GREP_PREFIX = re.compile(r"^(?:\S*\.conf:)?(?:\d+:)?\s*")
 _SCONTROL_KEYS = ("gres", "cpualloc", "nodeaddr", "realmemory", "state")
@@ -98,6 +109,7 @@ class _Reader:
         self.settings: dict[str, str] = {}
         self.version: str | None = None
         self.node: str | None = None
+        self.resumed = False  # slurmctld's last word on that node
         self.ignoring = False  # within the list of ignored GPUs
 
     def read(self, line: str) -> None:
@@ -110,8 +122,8 @@ class _Reader:
                 self._keep("ignored", Message(found[0], found[1]))
             return
         self.ignoring = False
-        if _STARTED.search(line):  # a missing file would have been fatal
-            self._withdraw("awaited_files", "missing_files")
+        if _STARTED.search(line):  # these would have been fatal
+            self._withdraw("awaited_files", "missing_files", "unreadable")
         if ".so" in line and "No such file" not in line:
             self.plugins.update(_PLUGIN.findall(line))
         if "=" in line:
@@ -119,7 +131,10 @@ class _Reader:
         self._read_message(line)
 
     def _read_message(self, line: str) -> None:
-        if found := _SHORTFALL.search(line):
+        if found := _RESUMED.search(line):
+            self.resumed |= found[1] == self.node
+        elif found := _SHORTFALL.search(line):
+            self.resumed = False
             if found[1]:
                 self.facts["shortfall"] = Shortfall(found[0], int(found[1]), int(found[2]))
             self.facts.setdefault("shortfall", Shortfall(found[0].strip()))
@@ -134,6 +149,7 @@ class _Reader:
             self.ignoring = True
             self._keep("ignored", Message("The following autodetected GPUs are being ignored"))
         elif "Gres Name=gpu " in line:
+            self._withdraw("unreadable")
             record = gres_line(dict(re.findall(r"\b(\w+)=(\S+)", _lower_keys(line))))
             if record.files and record.files != "(null)" and len(self.accepted) < DEVICES:
                 self.accepted[record.files] = replace(record, type=None if record.type == "(null)" else record.type)
@@ -145,7 +161,9 @@ class _Reader:
                 if found := pattern.search(line):
                     if field != "refused_cores":  # slurmctld says that of a list which slurmd accepted
                         self.accepted.clear()  # slurmd lists its GPUs last, so those were an earlier start's
-                    self._keep(field, Message(line, found[1]))
+                    if named := _ON_NODE.search(line):
+                        self.node, self.resumed = self.node or named[1], False
+                    self._keep(field, Message(_message_in(line, found.start()), found[1]))
 
     def _begin_again(self) -> None:
         """AutoDetect ran, so what an earlier start said of it no longer holds."""
@@ -159,7 +177,8 @@ class _Reader:
     def _keep(self, field: str, message: Message) -> None:
         kept = self.messages.setdefault(field, {})
         if len(kept) < DEVICES:
-            kept[message.subject or ""] = message
+            # Equal cards have one name, and it matters how many they are.
+            kept[str(len(kept)) if field == "unmatched" else message.subject or ""] = message
 
     def _read_record(self, line: str) -> None:
         line = _GREP_PREFIX.sub("", line)
@@ -169,7 +188,7 @@ class _Reader:
             name = pairs.get("nodename") or (self.shown or {}).get("nodename", "")
             if found := _STATE.search(line):
                 self.states[name] = found[1]
-        if first in SETTINGS:
+        if first in SETTINGS and first != "clustername":  # it would name the site, and only Include needs it
             self.settings[first] = pairs[first]
         elif first in ("name", "autodetect", "nodename") and ("name" in pairs or "autodetect" in pairs):
             is_gres = pairs.keys() <= GRES_KEYS and pairs.get("name", "gpu").lower() == "gpu" and not rest
@@ -186,12 +205,15 @@ class _Reader:
             self.shown |= pairs
 
     def evidence(self) -> Slurm | None:
-        fields: dict[str, Any] = {field: tuple(kept.values()) for field, kept in self.messages.items()}
-        # Of several nodes, the one that was drained; its state is the longest.
-        state = (
-            self.states.get(self.node or "") or self.states.get("") or max(self.states.values(), key=len, default=None)
+        fields: dict[str, Any] = {
+            field: tuple(map(self._without_other_nodes, kept.values())) for field, kept in self.messages.items()
+        }
+        unreadable = tuple(Message(said.text, said.subject or "gres.conf") for said in fields.pop("unreadable", ()))
+        log = SlurmLog(
+            accepted=tuple(self.accepted.values()),
+            state=self._state(),
+            **(fields | self.facts),
         )
-        log = SlurmLog(accepted=tuple(self.accepted.values()), state=state, **(fields | self.facts))
         nodes: list[NodeLine] = [node_line(pairs) for pairs in self.nodes.values()]
         # A complaint that was later withdrawn leaves its field in `messages`, and shows that all is well.
         if not (self.messages or self.facts or self.accepted or self.gres_lines or any(node.gres for node in nodes)):
@@ -202,10 +224,30 @@ class _Reader:
             gres_lines=tuple(self.gres_lines) or None,
             node_lines=tuple(nodes) or None,
             settings=self.settings,
+            unreadable=unreadable,
             # Every Slurm has the generic one, so a listing that shows it was not narrowed to one vendor.
             plugins=tuple(sorted(self.plugins)) if "generic" in self.plugins else None,
             log=log,
         )
+
+    def _state(self) -> str | None:
+        """Of several nodes, the one that was drained; its state is the longest."""
+        shown = self.states.get(self.node or "") or self.states.get("")
+        return shown or ("IDLE" if self.resumed else max(self.states.values(), key=len, default=None))
+
+    def _without_other_nodes(self, message: Message) -> Message:
+        """Redaction finds a node's name by the field that holds it, and only this node's is in one."""
+        named = _ON_NODE.search(message.text)
+        if not named or named[1] == self.node:
+            return message
+        return replace(message, text=message.text.replace(named[0], "on another node"))
+
+
+def _message_in(line: str, position: int) -> str:
+    """The message that has a word at `position`, less the names of hosts and people around it."""
+    before = _BEFORE.match(line, 0, position)
+    text = _AFTER.sub("", line[before.end() if before else 0 :]).rstrip()
+    return f"fatal: {text}" if before and "fatal:" in before[0] else text
 
 
 def _lower_keys(line: str) -> str:
