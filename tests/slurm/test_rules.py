@@ -77,6 +77,13 @@ def test_files_against_a_machine(tmp_path, build, gres, gres_conf, expected):
     assert verdicts(tmp_path, census.load(build(tmp_path / "machine").root), gres, gres_conf) == expected
 
 
+@pytest.mark.parametrize(("gres", "command"), [("gpu:2", "gpucensus slurm gres"), ("gpu:3", "gpucensus doctor")])
+def test_a_lower_count_is_blamed_on_the_hardware_only_if_a_gpu_is_gone(tmp_path, gres, command):
+    snapshot = census.load(nvidia_pair(tmp_path / "machine").root)
+    verdicts(tmp_path, snapshot, gres, f"{N}0")
+    assert verify(snapshot, slurm_conf=str(tmp_path / "slurm.conf"))[0].fix[0].startswith(command)
+
+
 def test_a_cgroup_makes_order_and_a_second_mask_harmless(tmp_path):
     snapshot = census.load(amd_pair(tmp_path / "machine").root)
     lines = "Name=gpu Type=rx5700 File=/dev/dri/renderD128; Name=gpu Type=mi210 File=/dev/dri/renderD129"

@@ -62,3 +62,9 @@ def test_an_unusable_file_is_refused(tmp_path, content, cause):
 def test_a_line_that_slurm_refuses_is_named(tmp_path, line):
     (tmp_path / "gres.conf").write_text(f"\n{line}\n")
     assert {message.subject for message in read_config(None, str(tmp_path / "gres.conf")).unreadable} == {"gres.conf:2"}
+
+
+def test_slurm_conf_given_as_gres_conf_is_named_as_such(tmp_path):
+    (tmp_path / "slurm.conf").write_text("ClusterName=lab\nNodeName=n1 Gres=gpu:1\n")
+    with pytest.raises(InputError, match="was given as gres"):
+        read_config(None, str(tmp_path / "slurm.conf"))

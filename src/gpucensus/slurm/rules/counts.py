@@ -28,8 +28,10 @@ def count_lower(case: Case) -> Iterator[Claim]:
 
     predicted = [] if case.registers or case.in_service else list(_predicted(case))
     if case.short or predicted:
-        fix = ["gpucensus doctor  # says which layer lost a GPU; mend that, or correct the node's Gres", *again]
-        yield error("The node has fewer GPUs than slurm.conf promises.", evidence=lines + predicted, fix=fix)
+        lost = "gpucensus doctor  # says which layer lost a GPU; mend that, or correct the node's Gres"
+        all_there = predicted and sum(bool(unit.files) for unit in case.units) >= (case.wanted or 0)
+        fix = [REWRITE if all_there else lost, *again]
+        yield error("Slurm finds fewer GPUs than slurm.conf promises.", evidence=lines + predicted, fix=fix)
     elif log.shortfall and "INVAL" in (log.state or ""):
         summary = "slurmd now finds all its GPUs, but has not registered them, so the node stays drained."
         yield warning(summary, evidence=[*lines, f"State={log.state}"], fix=again)

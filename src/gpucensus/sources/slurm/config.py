@@ -47,6 +47,16 @@ def read_config(slurm_conf: str | None, gres_conf: str | None = None) -> Slurm:
     )
 
 
+def _gres_fault(pairs: dict[str, str]) -> str | None:
+    if unknown := sorted(pairs.keys() - GRES_KEYS):
+        return f"{unknown[0]} is not a key of gres.conf"
+    if next(iter(pairs)) not in ("nodename", "name", "autodetect") or not pairs.keys() & {"name", "autodetect"}:
+        return "a line must begin with NodeName, Name or AutoDetect, and have one of the last two"
+    if "multiplefiles" in pairs and pairs.keys() & {"file", "files"}:
+        return "File and MultipleFiles exclude each other"
+    return "Type is empty" if "=" in pairs.get("type", "") else None
+
+
 class _Reader:
     def __init__(self) -> None:
         self.settings: dict[str, str] = {}
@@ -69,19 +79,10 @@ class _Reader:
 
     def gres_lines(self, path: str) -> Iterator[GresLine]:
         for origin, pairs in self.records(path):
-            if unknown := sorted(pairs.keys() - GRES_KEYS):
-                self._refuse(origin, f"{unknown[0]} is not a key of gres.conf")
-            elif next(iter(pairs)) not in ("nodename", "name", "autodetect") or not pairs.keys() & {
-                "name",
-                "autodetect",
-            }:
-                self._refuse(
-                    origin, "a line must begin with NodeName, Name or AutoDetect, and have one of the last two"
-                )
-            elif "multiplefiles" in pairs and pairs.keys() & {"file", "files"}:
-                self._refuse(origin, "File and MultipleFiles exclude each other")
-            elif "=" in pairs.get("type", ""):
-                self._refuse(origin, "Type is empty")
+            if "clustername" in pairs:
+                raise InputError(f"{origin} is a line of slurm.conf, but {path} was given as gres.conf")
+            if fault := _gres_fault(pairs):
+                self._refuse(origin, fault)
             else:
                 yield gres_line(pairs, origin)
 
@@ -127,7 +128,8 @@ class _Reader:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         self._bytes_left, self._files_left = self._bytes_left - len(data), self._files_left - 1
         if self._bytes_left < 0 or self._files_left < 0:
-            raise InputError(f"{path} takes Slurm's files past the limit of {TEXT_BYTES // MIB} MiB in {_MOST_FILES}")
+            limit = f"{TEXT_BYTES // MIB} MiB in {_MOST_FILES:,} files"
+            raise InputError(f"{path} takes Slurm's configuration past the limit of {limit}")
         match = from_bytes(data).best()
         if match is None or "\0" in (text := str(match)):
             raise InputError(f"{path} is not text")
