@@ -31,6 +31,15 @@ _PLATFORM_GPUS = {
     "asahi": "apple",
     "nouveau": "nvidia",
 }
+#: Drivers that bind only to one maker's cards.
+_PCI_DRIVERS = {
+    "nvidia": "nvidia",
+    "nouveau": "nvidia",
+    "amdgpu": "amd",
+    "radeon": "amd",
+    "i915": "intel",
+    "xe": "intel",
+}
 #: DRM nodes that are no device of their own: a partition's render node, or the firmware's frame buffer.
 _NOT_DEVICES = ("amdgpu_xcp", "simple-framebuffer", "efi-framebuffer", "vesa-framebuffer", "vgem")
 
@@ -81,9 +90,10 @@ class Card(Struct, eq=False):
         names = dict.fromkeys(sighting.seen.name for sighting in self.sightings[:8] if sighting.seen.name)
         if not names:
             return None
-        from .named import product_named
+        from .catalog.named import arch_of_name
 
-        return next(filter(None, (product_named(self.vendor, name) for name in names)), None)
+        arch = next(filter(None, (arch_of_name(self.vendor, name) for name in names)), None)
+        return catalog.Product(None, None, False, None, arch, None, None) if arch else None
 
     def arch(self) -> str | None:
         """Good enough to tell cards apart; `describe` weighs the sources."""
@@ -127,7 +137,8 @@ def seen_by(sightings: list[Sighting], *apis: Api) -> Iterator[tuple[str, ApiDev
 def cards_from_kernel(snapshot: Snapshot) -> list[Card]:
     cards = _on_the_bus(snapshot)
     for gpu in (snapshot.nvidia.gpus or ()) if snapshot.nvidia else ():
-        cards.setdefault(gpu.pci, Card("gpu", "nvidia", gpu.pci)).nvidia = gpu
+        own = cards.setdefault(gpu.pci, Card("gpu", pci=gpu.pci))
+        own.nvidia, own.vendor = gpu, own.vendor or "nvidia"  # the bus may not have shown its ids
     unaddressed = _cards_of_unaddressed(snapshot.kfd or (), cards)
     for node in snapshot.kfd or ():
         if node.gpu and (card := unaddressed[node.number] if node.number in unaddressed else _card_of(node, cards)):
@@ -151,7 +162,7 @@ def _on_the_bus(snapshot: Snapshot) -> dict[str, Card]:
     cards = {
         address: Card(
             kind=catalog.kind_of(function.vendor_id, function.device_id, function.pci_class),
-            vendor=None if function.vendor_id is None else catalog.vendor_key(function.vendor_id),
+            vendor=_vendor_of(function),
             pci=address,
             function=function,
         )
@@ -162,6 +173,12 @@ def _on_the_bus(snapshot: Snapshot) -> dict[str, Card]:
         if function.physical_function in cards:
             cards[function.physical_function].virtual_functions.append(function)
     return cards
+
+
+def _vendor_of(function: PciFunction) -> str | None:
+    if function.vendor_id is None:
+        return _PCI_DRIVERS.get(function.driver or "")
+    return catalog.vendor_key(function.vendor_id)
 
 
 def _is_second_head(function: PciFunction, functions: dict[str, PciFunction]) -> bool:

@@ -19,6 +19,8 @@ from .partitions import Part, split
 
 INFERRED = "inferred from the PCI id"
 _COMPUTE: tuple[Api, ...] = ("cuda", "hsa", "hip", "level-zero", "opencl", "vulkan")
+_BUS_TOOLS = ("lspci", "hwloc XML", "lshw", "aticonfig")
+_BUS_FACTS = ("pci", "pci_id", "revision", "subsystem_id", "link", "numa_node", "driver")
 _SRAMECC_ARCHS = ("gfx906", "gfx908", "gfx90a", "gfx942", "gfx950")
 _SRAMECC_ON = 1 << 26  # in KFD's `capability`
 
@@ -35,6 +37,7 @@ def describe_card(snapshot: Snapshot, files: DeviceFiles, card: Card) -> Device:
     _add_ids(facts, card, product)
     _add_place(facts, card)
     _add_driver(facts, snapshot, card)
+    _credit_bus_tool(facts, snapshot)
     uuid = facts.choose("uuid", _uuid_claims(card, own))
     arch = facts.choose("arch", _arch_claims(snapshot, card, product))
     facts.choose("features", _feature_claims(card, arch))
@@ -161,6 +164,12 @@ def _add_driver(facts: Facts, snapshot: Snapshot, card: Card) -> None:
     facts.choose("driver_version", versions + [(v.api, snapshot.probes[v.probe].driver_version) for v in managers])
     firmware = [("procfs", card.nvidia and card.nvidia.firmware), ("sysfs", function and function.firmware)]
     facts.choose("firmware", [*firmware, *_said(card.sightings, "firmware")])
+
+
+def _credit_bus_tool(facts: Facts, snapshot: Snapshot) -> None:
+    """In saved text, a tool told what a live look reads from sysfs."""
+    if tool := next((tool for tool in _BUS_TOOLS if tool in snapshot.recognised), None):
+        facts.sources.update({field: tool for field in _BUS_FACTS if facts.sources.get(field) == "sysfs"})
 
 
 def _rocr_uuid(unique_id: str | None) -> str | None:

@@ -19,9 +19,6 @@ _KINDS = ("gpu", "accelerator", "display")
 def join(snapshot: Snapshot) -> Inventory:
     """`access` is by device nodes alone here; `selection.masks.inventory_of` applies the masks too."""
     cards, on_cpu, unplaced = cards_from_kernel(snapshot), list[Sighting](), list[View]()
-    for card in cards:
-        if card.nvidia and not card.vendor:  # its ids could not be read
-            card.vendor = "nvidia"
     if any(probe.devices for probe in snapshot.probes):
         from .placing import Placing
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 
 from gpucensus.inventory.catalog.named import arch_of_name
-from gpucensus.inventory.catalog.vendors import AMD
 from gpucensus.model.devices import Device
 from gpucensus.model.probes import Api
 from gpucensus.model.targets import Gpu
@@ -71,6 +70,9 @@ def _counted(case: Case, vendor: str, manager: Api, failing: bool) -> Sequence[s
 def _about_amd(case: Case) -> bool:
     """Slurm sets AMD's masks for any GPU, and an installed ROCm fails on any machine without one of AMD's."""
     signs = case.failures("hip") or case.failures("hsa") or any(p.backend == "rocm" for p in case.snapshot.programs)
+    signs = signs or bool(
+        case.environment.get("HIP_VISIBLE_DEVICES") and case.said("program-sees-no-gpu") and not case.gpus
+    )
     return bool(case.cards("amd") or (signs and case.may_have("amd")))
 
 
@@ -179,7 +181,7 @@ def affinity_mask(case: Case) -> Iterator[Claim]:
     bus, failing = case.snapshot.bus, case.failing("level-zero", "opencl")
     # Only a Max has tiles, and only the runtime or the xe driver tells how many.
     tiles = [len(runtimes.ze_tiles(card)) if card.partitions else 1 + (card.arch == "pvc") for card in cards]
-    counted = bool(cards and bus and (bus.complete or failing))
+    counted = bool(cards and (failing or (bus and bus.complete)))
     reading = parse_ze(mask, tiles if counted else [2] * 64, flat=runtimes.ze_is_flat(cards, case.environment))
     if reading.flaws:
         evidence = [
@@ -188,7 +190,7 @@ def affinity_mask(case: Case) -> Iterator[Claim]:
             *map(str, reading.flaws),
         ]
         dotted = any(flaw.cause == "tile-under-flat" for flaw in reading.flaws)
-        nothing = not reading.visible and not case.works("level-zero")
+        nothing = not reading.visible and not _unharmed(case, "level-zero")
         yield (error if nothing else warning)(
             "ZE_AFFINITY_MASK hides every GPU." if nothing else "Part of ZE_AFFINITY_MASK selects nothing.",
             cards,
@@ -240,7 +242,7 @@ def overrides(case: Case) -> list[str]:
 
 
 def _true_arch(gpu: Device) -> str | None:
-    return gpu.arch or arch_of_name(AMD, gpu.name)
+    return gpu.arch or arch_of_name("amd", gpu.name)
 
 
 def _akin(one: str, other: str) -> bool:
