@@ -16,6 +16,12 @@ LINES = (
 )
 RARE = """GPU 0: NVIDIA A10 (UUID: GPU-64b0f3c9-1d8e-7a52-e936-c5027fd8a41b)
 [{n:>7}.000000] NVRM: Xid (PCI:0000:01:00): 79, pid={n}, GPU has fallen off the bus."""
+#: Text that is all near misses, or all empty. Eight times as much should take at most eight times as long.
+DENSE = {
+    "one endless line": "BAR 1: assigned ",
+    "near misses": "cuInit /dev/kfd a.so No such file or directory\n",
+    "empty lines": "\n",
+}
 
 
 def write_log(path: Path, megabytes: int) -> None:
@@ -33,6 +39,13 @@ def main() -> None:
             write_log(path := Path(folder, f"{megabytes}.log"), megabytes)
             commands[f"doctor, {megabytes} MB"] = [GPUCENSUS, "doctor", "--json", "--from", str(path)]
         report(compare(commands, rounds=3), "doctor, 10 MB")
+        for name, unit in DENSE.items():
+            commands = {}
+            for megabytes in (1, 8):
+                path = Path(folder, f"dense{megabytes}.log")
+                path.write_text(RARE.format(n=0) + "\n" + unit * (megabytes * 1_000_000 // len(unit)))
+                commands[f"{name}, {megabytes} MB"] = [GPUCENSUS, "doctor", "--json", "--from", str(path)]
+            report(compare(commands, rounds=3), f"{name}, 1 MB")
 
 
 if __name__ == "__main__":

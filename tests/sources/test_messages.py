@@ -1,5 +1,4 @@
 import json
-import time
 
 import pytest
 
@@ -47,16 +46,6 @@ def test_lines_before_a_restart_are_of_an_earlier_boot(restart):
 )
 def test_runtime_errors(line, errors):
     assert [(probe.api, probe.error.code) for probe in read_messages(line).probes] == errors
-
-
-@pytest.mark.parametrize("unit", ["BAR 1: assigned ", "cuInit /dev/kfd a.so No such file or directory\n", "\n"])
-def test_time_is_linear(unit):
-    def seconds(size):
-        start = time.process_time()
-        read_messages(unit * (size // len(unit)))
-        return time.process_time() - start
-
-    assert seconds(400_000) < 24 * seconds(50_000) + 0.05
 
 
 def test_the_live_log_keeps_only_the_gpus_lines(tmp_path):
