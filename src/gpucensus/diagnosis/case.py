@@ -22,6 +22,8 @@ VENDOR_OF_DRIVER = {driver: vendor for vendor, drivers in DRIVERS.items() for dr
 COMPUTE_APIS: tuple[Api, ...] = ("cuda", "hip", "hsa", "level-zero", "opencl")
 NO_GPUS = ("", "NoDevFiles", "-1")  # the mask that schedulers give a job which asked for none
 
+#: Errors that every program gets alike, so that a later success shows them to be over. Others may be one program's own.
+_PASSING = (("nvml", 9), ("nvml", 18), ("cuda", 802), ("cuda", 999))
 _JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE", "PBS_JOBID", "LSB_JOBID")
 
 
@@ -85,7 +87,7 @@ class Case:
     # APIs
 
     def probes(self, *apis: Api) -> list[Probe]:
-        return [probe for probe in self.snapshot.probes if probe.api in apis and probe.status != "skipped"]
+        return [probe for probe in self._standing if probe.api in apis]
 
     def failures(self, api: Api, *codes: int) -> list[Failure]:
         """From starting the API, or from computing through it. Without `codes`, all."""
@@ -156,7 +158,8 @@ class Case:
 
     @cached_property
     def in_job(self) -> bool:
-        return any(self.environment.get(name) for name in _JOB_VARIABLES)
+        given_none = self.environment.get("CUDA_VISIBLE_DEVICES") == "NoDevFiles"  # only Slurm writes that
+        return given_none or any(self.environment.get(name) for name in _JOB_VARIABLES)
 
     @cached_property
     def job_has_gpus(self) -> bool:
@@ -175,6 +178,17 @@ class Case:
             *(gpu.driver_version for gpu in self.cards("nvidia")),
             *(message.driver_version for message in reversed(self.said("driver-loaded", "api-mismatch"))),
         )
+
+    @cached_property
+    def _standing(self) -> list[Probe]:
+        """The answers that still hold."""
+        answers = [probe for probe in self.snapshot.probes if probe.status != "skipped"]
+        recovered = {probe.api: position for position, probe in enumerate(answers) if probe.status == "ok"}
+        return [
+            probe
+            for position, probe in enumerate(answers)
+            if position >= recovered.get(probe.api, 0) or (probe.api, probe.error and probe.error.code) not in _PASSING
+        ]
 
     @cached_property
     def _messages(self) -> dict[str, list[Message]]:

@@ -19,6 +19,7 @@ MessageKind = Literal[
     # Kernel modules
     "module-not-found",
     "module-key-rejected",
+    "module-not-permitted",  # as lockdown answers, and as anyone but root is answered
     "module-unsigned",  # and loaded all the same
     "module-denied",  # by a blacklist or an alias
     "module-build-failed",
@@ -58,6 +59,7 @@ MessageKind = Literal[
     "built-without-gpu",
     "platforms-crashed",
     "program-sees-no-gpu",
+    "program-sees-gpu",
     "program-computed",
 ]
 
@@ -68,7 +70,7 @@ class Message(Evidence):
     pci: str | None = None
     device_id: int | None = None
     module: str | None = None  # or the API or package that it is about
-    code: int | None = None  # an Xid, an errno, a BAR's number or a KFD node's
+    code: int | None = None  # an Xid, an errno, or the number of a BAR, a KFD node or a device
     path: str | None = None  # a file that it names
     version: str | None = None  # of the library, service or kernel that it speaks of
     driver_version: str | None = None

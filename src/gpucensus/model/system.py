@@ -68,7 +68,7 @@ class Program(Evidence):
     name: str | None = None
     version: str | None = None
     backend: Literal["cuda", "rocm", "xpu", "cpu"] | None = None
-    runtime: str | None = None  # the CUDA or ROCm version that it was built with: "12.8"
+    runtime: str | None = None  # the CUDA or ROCm version that it was built with: "12.8". "": not with CUDA
     targets: tuple[str, ...] | None = None  # all of them: sm_90, compute_90 (PTX), gfx90a:xnack+
     binaries: tuple[Binary, ...] = ()  # its files with GPU code, where they were read
     python: str | None = None  # the interpreter that holds the package
@@ -91,7 +91,7 @@ class System(Evidence):
     manifests: tuple[Manifest, ...] = ()
     listed_folders: tuple[str, ...] = ()  # all their manifests are in `manifests`; no slash at the end
     packages: dict[str, str] = {}  # the distribution's installed GPU packages, and their versions
-    services: dict[str, bool] = {}  # whether these run: nvidia-fabricmanager, Xorg
+    services: dict[str, bool] = {}  # whether these run: nvidia-fabricmanager, Xorg, qemu
     display: str | None = None  # DISPLAY; "" when it was seen to be unset
     x_adapters: tuple[str, ...] | None = None  # the PCI addresses that xorg.conf names
     withheld: tuple[str, ...] = ()  # what root could have read: "the kernel log"

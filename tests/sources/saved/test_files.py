@@ -173,3 +173,15 @@ def test_a_damaged_archive_is_read_or_refused(root, tmp_path, data):
         assert gpucensus.devices(load(tmp_path, bytes(damaged))) is not None
     except gpucensus.InputError as error:
         assert os.fspath(tmp_path) in str(error)
+
+
+def test_an_sosreport_gives_what_its_commands_printed(tmp_path):
+    machine = Machine(tmp_path).cpu()
+    lspci = "3b:00.0 3D controller [0302]: NVIDIA Corporation TU104GL [Tesla T4] [10de:1eb8] (rev a1)"
+    machine.write("sos_commands/pci", **{"lspci_-nnvv": lspci + "\n\tKernel driver in use: nvidia"})
+    mismatch = "Failed to initialize NVML: Driver/library version mismatch"
+    machine.write("sos_commands/nvidia", **{"nvidia-smi_-q": mismatch})
+    seen = gpucensus.load(machine.root)
+    [gpu] = gpucensus.devices(seen, kind="gpu")
+    assert (gpu.pci, gpu.pci_id, gpu.driver, gpu.sources["pci_id"]) == ("0000:3b:00.0", "10de:1eb8", "nvidia", "lspci")
+    assert gpucensus.diagnose(seen).cause.id == "nvidia-driver-library-mismatch"

@@ -142,3 +142,16 @@ def test_a_changed_variable_beside_a_plain_run_is_a_trial(paste):
     assert [(each.change, each.subject, len(each.outcome.devices)) for each in seen.experiments] == [
         ("set", "RUSTICL_ENABLE", 1)
     ]
+
+
+def test_lshw_with_numbers_and_no_driver(paste):
+    text = "*-display UNCLAIMED\nproduct: GF108M [10DE:DF5]\nvendor: NVIDIA Corporation [10DE]\n"
+    [function] = paste(text + "bus info: pci@0000:01:00.0").bus.functions
+    assert (function.vendor_id, function.device_id, function.bound) == (0x10DE, 0x0DF5, False)
+
+
+def test_a_loop_over_icds_keeps_each_outputs_last_line(paste):
+    listed = "Platform #0: NVIDIA CUDA\n`-- Device #0: Tesla T4\n"
+    loop = f"$ for f in *.icd; do echo $f; OCL_ICD_VENDORS=$f clinfo -l; done\na.icd\n{listed}b.icd\n{listed}"
+    trials = paste(f"$ clinfo -l\n{listed}{loop}").experiments
+    assert [len(trial.outcome.devices) for trial in trials] == [1, 1]

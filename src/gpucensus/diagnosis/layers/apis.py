@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Iterator
 from shlex import quote
 
@@ -95,25 +96,39 @@ def hidden_on_purpose(case: Case) -> Iterator[Claim]:
     COMPUTE names. Without evidence about X it is only a candidate. It has no bearing on amdgpu.""",
 )
 def fglrx_needs_x(case: Case) -> Iterator[Claim]:
-    module, system = case.snapshot.modules.get("fglrx"), case.system
-    versions = [platform.version or "" for probe in case.probes("opencl") for platform in probe.platforms]
+    system, fglrx = case.system, _has_fglrx(case)
     cards = [gpu for gpu in _missing(case, "amd", "opencl") if not _withheld(case, gpu, "opencl")]
-    fglrx = (module and module.loaded) or any((gpu.driver or "").startswith("fglrx") for gpu in case.cards("amd"))
     absent = [gpu for gpu in cards if system.x_adapters and gpu.pci not in system.x_adapters]
     evidence = [f"xorg.conf does not name {title(gpu)}" for gpu in absent]
     evidence += ["DISPLAY is not set"] * (system.display == "" and not case.environment.get("COMPUTE"))
     evidence += [f"DISPLAY={system.display} names one screen"] * ("." in (system.display or "").rpartition(":")[2])
     evidence += ["no X server is running"] * (system.services.get("Xorg") is False)
-    if cards and fglrx and evidence:
+    listed = max((case.gpus_in(probe) for probe in case.probes("opencl")), default=0)
+    trials = (case.experiment("set", name, "opencl") for name in ("DISPLAY", "COMPUTE"))
+    cures = [each for each in trials if each and each.outcome and case.gpus_in(each.outcome) > listed]
+    evidence += [f"with {each.subject}={each.variables.get(each.subject)}, OpenCL lists more GPUs" for each in cures]
+    if (cards or cures) and fglrx and evidence:
         yield error(
             "fglrx offers OpenCL only the GPUs that this X session drives.",
             absent or cards,
             evidence=[*evidence, *map(answer, _asked(case, "opencl"))],
             fix=["sudo aticonfig --adapter=all --initial  # then restart X", "export DISPLAY=:0 COMPUTE=:0"],
+            confirmed=bool(cures),
             blocks=apis_of("amd"),
         )
-    elif cards and (fglrx or any("OpenCL 1.2 AMD-APP" in version for version in versions)):
+    elif cards and fglrx:
         yield maybe("echo $DISPLAY; grep BusID /etc/X11/xorg.conf; lsmod | grep fglrx", cards, ["opencl"])
+
+
+def _has_fglrx(case: Case) -> bool:
+    if drivers := [gpu.driver for gpu in case.cards("amd") if gpu.driver]:
+        return any(driver.startswith("fglrx") for driver in drivers)
+    if module := case.snapshot.modules.get("fglrx"):
+        return module.loaded
+    versions = " ".join(platform.version or "" for probe in case.probes("opencl") for platform in probe.platforms)
+    # Its OpenCL builds end before 2000, where those for amdgpu begin.
+    old_build = re.search(r"OpenCL 1\.\d AMD-APP|AMD-APP \(1?\d{3}\.", versions)
+    return bool(old_build) or any(name.startswith("fglrx") for name in case.system.packages)
 
 
 @rule(

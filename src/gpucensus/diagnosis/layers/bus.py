@@ -15,6 +15,7 @@ from ..rules import Claim, error, maybe, note, rule, warning
 from ..wording import failures, on_the_host, title
 
 _SMALL_BAR = 256 * MIB
+_MOBILE = r"Mobile|Laptop|Max-Q|\bMX ?\d|\d[A-Z]{0,2}M\b|\bGN\d\d"
 _LIST_THE_BUS = "lspci -nnk | grep -A3 -Ei 'vga|3d|display|accelerator'"
 
 
@@ -51,10 +52,11 @@ def no_gpu(case: Case) -> Iterator[Claim]:
 def fallen_off(case: Case) -> Iterator[Claim]:
     reports = case.said("off-the-bus") + [message for message in case.said("xid") if message.code == 79]
     lost = case.said("handle-lost")
-    reports += [message for message in lost if "is lost" in message.line]
+    reports += [message for message in lost if "is lost" in message.line or message.pci in case.system.unresponsive]
     dead = [gpu for gpu in case.gpus if gpu.revision == "ff" or gpu.pci in case.system.unresponsive]
     dead = [gpu for gpu in dead if not case.answers(gpu) and (gpu.vendor != "amd" or _silent(case, gpu))]
-    reports = [m for m in reports if lost or not ((card := case.card_at(m.pci)) and case.answers(card))]
+    gone = lost or case.said("no-devices")  # whatever nvidia-smi listed before
+    reports = [m for m in reports if gone or not ((card := case.card_at(m.pci)) and case.answers(card))]
     evidence = [f"{title(gpu)}: its configuration space reads all ones" for gpu in dead]
     evidence += lines(reports + lost) + failures(case, "nvml", 15)
     if dead and not reports and not lost and all(_switched_off(case, gpu) for gpu in dead):
@@ -83,8 +85,12 @@ def _silent(case: Case, gpu: Device) -> bool:
 
 
 def _switched_off(case: Case, gpu: Device) -> bool:
-    mobile = re.search(r"Mobile|Laptop|Max-Q|\bMX ?\d|\dM\b", f"{gpu.name} {case.function(gpu).listed_name}")
-    return bool(mobile or case.function(gpu).asleep) or any(other.memory_shared for other in case.gpus)
+    function = case.function(gpu)
+    if function.asleep or re.search(_MOBILE, f"{gpu.name} {function.listed_name}"):
+        return True
+    # Desktops have integrated GPUs too, and NVIDIA's names do tell.
+    named = gpu.vendor == "nvidia" and function.listed_name
+    return not named and any(other.memory_shared for other in case.gpus)
 
 
 @rule(

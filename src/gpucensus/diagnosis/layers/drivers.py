@@ -126,14 +126,16 @@ def force_probe_needed(case: Case) -> Iterator[Claim]:
 @rule(
     "vfio-pci-bound",
     """The card is reserved for a virtual machine, so no driver of the host's can use it. On a hypervisor that is the
-    point, and this is a note. It is a warning when a program here looks for a GPU and no other is left.""",
+    point, and this is a note. It is a warning when a program or nvidia-smi looks for a GPU here, no other is left,
+    and no guest is seen to have it.""",
 )
 def reserved_for_guests(case: Case) -> Iterator[Claim]:
     reports = [message for message in case.said("held-by") if message.module in _FOR_GUESTS]
     cards = [gpu for gpu in case.gpus if gpu.driver in _FOR_GUESTS]
     if not cards and not reports:
         return
-    wanted = case.failing("cuda", "hip")
+    wanted = case.failing("cuda", "nvml", "hip", "hsa") or bool(case.said("no-devices"))
+    wanted = wanted and not case.system.services.get("qemu")
     options = [p for p in case.snapshot.kernel_parameters or () if p.startswith(_FOR_GUESTS)]
     options += [
         f"{r.path}: options {r.module} {r.argument}" for r in case.system.modprobe_rules if r.module in _FOR_GUESTS

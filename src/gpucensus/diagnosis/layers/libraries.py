@@ -92,9 +92,11 @@ def _passed_over(case: Case, library: Library | None, kind: str, evidence: list[
 def stub(case: Case) -> Iterator[Claim]:
     errors, chosen, unversioned = failures(case, "cuda", 34), libcuda(case), case.library("libcuda.so")
     failing = bool(case.failures("cuda") or case.said("program-sees-no-gpu"))
+    # NVML's stub lies in the same folder, and says that a driver which is loaded is not.
+    denied = failures(case, "nvml", 9) if any(gpu.driver == "nvidia" for gpu in case.cards("nvidia")) else []
     stubs = [each for each in (chosen, unversioned) if each and lies_in(each, "stubs") and (each.loaded or errors)]
     guess = None if chosen and chosen.loaded else _on_search_path(case, "stubs")
-    vague = failing and all(failure.code in (None, 35, 100, 999) for failure in case.failures("cuda"))
+    vague = (failing or denied) and all(failure.code in (None, 35, 100, 999) for failure in case.failures("cuda"))
     if (
         errors
         or (chosen in stubs and not case.works("cuda"))
@@ -105,7 +107,7 @@ def stub(case: Case) -> Iterator[Claim]:
             "Programs load the CUDA toolkit's stub library in place of the driver's.",
             case.cards("nvidia"),
             blocks=("cuda", "nvml", "opencl"),
-            **_passed_over(case, culprit, "stubs", [*failures(case, "cuda")]),
+            **_passed_over(case, culprit, "stubs", [*failures(case, "cuda"), *denied]),
         )
     elif stubs and case.may_have("nvidia"):
         in_the_way = stubs[0].origin == "LD_LIBRARY_PATH" or _on_search_path(case, "stubs")
@@ -166,7 +168,7 @@ def mismatch(case: Case) -> Iterator[Claim]:
     errors, reports, loaded = failures(case, "nvml", 18), case.said("api-mismatch"), case.nvidia_version
     told = (message.version for message in case.said("library-version", "api-mismatch"))
     wanted = first(_version(case.library("libnvidia-ml.so.1")), *told)
-    if not errors and (case.wsl or case.works("nvml", "cuda") or lies_in(libcuda(case), "compat")):
+    if not errors and (case.wsl or _nvml_starts(case) or case.works("cuda") or lies_in(libcuda(case), "compat")):
         return
     if errors or reports or (differ(loaded, wanted) and case.failures("nvml") + case.failures("cuda", 803, 804)):
         on_disk = file.version if (file := module_file(case, "nvidia")) else None
@@ -194,10 +196,15 @@ def mismatch(case: Case) -> Iterator[Claim]:
         yield maybe(_WHICH_LIBCUDA, blocks=["cuda"])
 
 
+def _nvml_starts(case: Case) -> bool:
+    """Even nvidia-smi's first line shows that the libraries suit the module."""
+    return any(probe.status == "ok" for probe in case.probes("nvml"))
+
+
 def _compat(case: Case) -> Library | None:
     """The forward-compatibility library that programs get. The container toolkit may link it into the usual folder."""
     chosen = libcuda(case)
-    sound = case.works("nvml") or (case.container and not case.failures("nvml"))  # no upgrade awaits its reboot
+    sound = _nvml_starts(case) or (case.container and not case.failures("nvml"))  # no upgrade awaits its reboot
     if lies_in(chosen, "compat") or (sound and differ(_version(chosen), case.nvidia_version)):
         return chosen
     if chosen and chosen.loaded:
@@ -241,7 +248,7 @@ def compat_mismatch(case: Case) -> Iterator[Claim]:
 def compat_unsupported(case: Case) -> Iterator[Claim]:
     if not (errors := failures(case, "cuda", 804)):
         return
-    if (library := _compat(case)) or case.works("nvml"):
+    if (library := _compat(case)) or _nvml_starts(case):
         found = _passed_over(case, library, "compat", [_versions(case, library), *errors])
         branch = numbers(_version(library))[:1]
         found["fix"] += [

@@ -66,7 +66,9 @@ def rejected(case: Case) -> Iterator[Claim]:
         if (cards := driverless(case, module)) is None:
             continue
         blocks = apis_of(VENDOR_OF_DRIVER[module])
-        if reports := [message for message in case.said("module-key-rejected") if message.module in (None, module)]:
+        refusals = case.said("module-key-rejected")
+        refusals += case.said("module-not-permitted") if system.secure_boot or system.signatures_enforced else []
+        if reports := [message for message in refusals if message.module in (None, module)]:
             ubuntu = "ubuntu" in (system.distribution or "")
             key = "/var/lib/shim-signed/mok/MOK.der" if ubuntu else "/var/lib/dkms/mok.pub"
             yield error(

@@ -14,6 +14,7 @@ from ..rules import Claim, error, maybe, note, rule
 from ..wording import VENDOR_TITLES, failures, on_the_host
 
 _SHARED = {"nvidia": ("/dev/nvidiactl", "/dev/nvidia-uvm"), "amd": ("/dev/kfd",), "intel": ()}
+_RENDER = ("/dev/dri/renderD", "/dev/dri/by-path/")  # Intel's runtime opens the links
 _UVM = "/dev/nvidia-uvm"
 _PASSING = {
     "docker": {"nvidia": "--gpus all", "amd": "--device /dev/kfd --device /dev/dri", "intel": "--device /dev/dri"},
@@ -34,12 +35,12 @@ def _nodes(case: Case, vendor: str) -> list[DeviceNode]:
     for node in case.snapshot.nodes:
         if re.fullmatch(r"/dev/nvidia\d+", node.path):
             owners[node.path] = "nvidia"
-        elif node.path.startswith("/dev/dri/renderD") and vendor != "nvidia" and node.path not in owners:
+        elif node.path.startswith(_RENDER) and vendor != "nvidia" and node.path not in owners:
             rival = "intel" if vendor == "amd" else "amd"
             unknown = not case.cards(rival) and (vendor == "amd") == bool(case.snapshot.node("/dev/kfd"))
             placed = any(drm.name == node.path[9:] for drm in case.snapshot.drm or ())
             owners[node.path] = vendor if not placed and (case.cards(vendor) or unknown) else None
-    own = "/dev/nvidia" if vendor == "nvidia" else "/dev/dri/renderD"
+    own = "/dev/nvidia" if vendor == "nvidia" else _RENDER
     return [
         node
         for node in case.snapshot.nodes

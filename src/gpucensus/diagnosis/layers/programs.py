@@ -16,6 +16,7 @@ from gpucensus.targets.machine import gpu_of
 from ..case import OWN_APIS, Case, first, lines, numbers
 from ..rules import Claim, error, maybe, rule
 from ..wording import VENDOR_TITLES, exports, failures, listing, on_the_host, title
+from .masks import overrides
 
 _VENDOR_OF_BACKEND = {"cuda": "nvidia", "rocm": "amd", "xpu": "intel"}
 _FIRST_DRIVER = {13: 580, 12: 525, 11: 450, 10: 410}  # of each major version of CUDA
@@ -94,8 +95,9 @@ def _reinstall(case: Case, program: Program, vendor: str) -> str:
 def no_gpu_support(case: Case) -> Iterator[Claim]:
     cards = [gpu for gpu in case.gpus if gpu.vendor in VENDOR_TITLES and not case.beside_another(gpu)]
     reports = case.said("built-without-gpu")
-    programs = [program for program in case.snapshot.programs if program.backend]
-    if reports and not any(program.backend == "cpu" for program in programs):
+    needs_cuda = bool(cards) and all(gpu.vendor == "nvidia" for gpu in cards)
+    programs = [p for p in case.snapshot.programs if p.backend or (p.runtime == "" and needs_cuda)]
+    if reports and not any(program.backend in ("cpu", None) for program in programs):
         programs.append(Program(reports[0].module, backend="cpu"))
     for program in programs:
         built_for = _VENDOR_OF_BACKEND.get(program.backend or "")
@@ -122,7 +124,8 @@ def driver_too_old(case: Case) -> Iterator[Claim]:
     errors, major = failures(case, "cuda", 35), _driver_major(case)
     programs = [p for p in case.snapshot.programs if p.backend == "cuda" and numbers(p.runtime)]
     ahead = [program for program in programs if major and numbers(program.runtime)[0] > major]
-    if (ahead and not case.said("program-computed")) or (errors and major and not case.lacks_library("libcuda.so.1")):
+    runs = case.said("program-computed", "program-sees-gpu")  # as it does through a forward-compatibility library
+    if (ahead and not runs) or (errors and major and not case.lacks_library("libcuda.so.1")):
         needed = _FIRST_DRIVER.get(numbers(ahead[0].runtime)[0]) if ahead else None
         driver = f"the driver{f', {case.nvidia_version},' if case.nvidia_version else ''} runs CUDA {major}"
         yield error(
@@ -203,7 +206,15 @@ def igpu_selected(case: Case) -> Iterator[Claim]:
     blamed = bool(named) and named <= {*_INTEGRATED, *(gpu.arch for gpu in small)} - {gpu.arch for gpu in cards}
     if not cards:
         return
-    if blamed or (reports and not named and unfit and all(gpu in small for _, gpu, _ in unfit)):
+    if reports and small and not named:
+        current = {str(message.code) for message in reports if message.code is not None}
+        masked = case.environment.get("HIP_VISIBLE_DEVICES") or case.environment.get("ROCR_VISIBLE_DEVICES")
+        blamed = (
+            (bool(unfit) and all(gpu in small for _, gpu, _ in unfit))
+            or (bool(current) and current <= set(map(_agent_index, small)))
+            or bool(masked and case.said("program-computed") and not overrides(case))  # it runs on one of them alone
+        )
+    if blamed:
         names = [gpu.uuid if gpu.uuid and gpu.uuid.startswith("GPU-") else _agent_index(gpu) for gpu in cards]
         mask = exports({"ROCR_VISIBLE_DEVICES": ",".join(filter(None, names))}) if all(names) else []
         yield error(
@@ -264,8 +275,8 @@ def target_not_built(case: Case) -> Iterator[Claim]:
     cards = [gpu for _, gpu, _ in unfit] or [gpu for gpu in case.cards("amd") if gpu.arch in named]
     cards = cards or case.cards("amd")
     archs = list(dict.fromkeys(named or [gpu.arch for gpu in cards if gpu.arch]))
-    overrides = {"gfx103": "10.3.0", "gfx110": "11.0.0"}
-    override = overrides.get(archs[0][:6]) if len(archs) == 1 and archs[0][6:] not in ("", "0") else None
+    families = {"gfx103": "10.3.0", "gfx110": "11.0.0"}
+    override = families.get(archs[0][:6]) if len(archs) == 1 and archs[0][6:] not in ("", "0") else None
     yield error(
         f"The program has no code for {listing(archs) or 'this GPU'}.",
         cards,

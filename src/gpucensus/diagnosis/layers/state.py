@@ -33,8 +33,9 @@ def fabric_manager(case: Case) -> Iterator[Claim]:
         stopped.append("the nvidia-fabricmanager service is not running")
     if case.said("fabric-manager-idle") or (case.works("cuda") and not errors):
         return
-    if (errors and (switches or waiting or stopped or any("SXM" in gpu.name for gpu in cards))) or (
-        mismatch and (switches or waiting)
+    on_a_board = any("SXM" in gpu.name for gpu in cards)
+    if (errors and (switches or waiting or stopped or on_a_board)) or (
+        mismatch and (switches or waiting or case.failing("cuda"))
     ):
         version = case.nvidia_version or next((message.driver_version for message in mismatch), None)
         exact = version or "of exactly the driver's version"

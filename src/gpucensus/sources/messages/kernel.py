@@ -35,12 +35,16 @@ SIGNS = (
     says("suspend", "Waking up from system sleep state"),
     says("suspend", "PM: hibernation: hibernation e"),
     says("suspend", "systemd-sleep[", r"(?i)returned from sleep|resumed|entering sleep|suspend"),
+    says("suspend", "system resume actions", r"Finished|Start(?:ing|ed)"),  # nvidia-resume.service
+    says("suspend", "systemctl suspend"),
+    says("suspend", "System Suspend", r"Finished|Start(?:ing|ed)"),
     says("driver-loaded", "] Initialized ", "Initialized " + _MODULE + r" \d"),
     # kmod, systemd-modules-load and DKMS
     says("module-not-found", " not found", "Module " + _MODULE + r" not found(?: in directory \S*/(?P<version>\S+))?"),
     says("module-not-found", "Failed to find module", "module '" + _MODULE),
     says("module-key-rejected", "Key was rejected by service", _MODULE + r"\S* ?:? Key|^(?!.*(?:insert|insmod))"),
     says("module-key-rejected", "Required key not available", _MODULE + r"\S* ?:? Req|^(?!.*(?:insert|insmod))"),
+    says("module-not-permitted", "': Operation not permitted", "could not insert '" + _MODULE),
     says("module-denied", "could not find module by name='off'", module="nvidia"),  # what prime-select's aliases give
     says("module-denied", "-listed", "Module '" + _MODULE + "' is deny-listed"),
     says("module-denied", "' is blacklisted", "Module '" + _MODULE + "' is blacklisted"),
@@ -49,6 +53,7 @@ SIGNS = (
     # NVIDIA
     says("driver-loaded", "NVRM: loading NVIDIA", f"(?P<driver_version>{_VERSION})", module="nvidia"),
     says("proprietary-module", "NVRM: loading NVIDIA", r"NVIDIA UNIX \w+ Kernel Module", module="nvidia"),
+    says("proprietary-module", "module license 'NVIDIA' taints", module="nvidia"),
     says("bar-invalid", "NVRM: BAR", r"BAR(?P<code>\d) is \d+M @ 0x0\b", module="nvidia"),
     says("bar-invalid", "I/O region assigned to your NVIDIA device is invalid", below=1, module="nvidia"),
     says("off-the-bus", "has fallen off the bus", module="nvidia"),
@@ -84,4 +89,5 @@ SIGNS = (
     ),
     says("force-probe-required", "is not officially supported", r"device (?P<device_id>[0-9a-f]{4}) ", module="xe"),
     says("small-bar", "Small BAR device", module="xe"),
+    says("small-bar", "Failed to resize BAR", r"\bxe \S+ ", module="xe"),
 )

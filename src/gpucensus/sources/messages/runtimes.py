@@ -53,7 +53,7 @@ _ERRNOS = {
     "Invalid argument": "EINVAL",
     "No such device": "ENODEV",
 }
-_NODE = r"/dev/(?:kfd|dxg|nvidia(?:\d{1,3}|ctl|-uvm)|dri/(?:renderD|card)\d{1,3})(?![\w-])"
+_NODE = r"/dev/(?:kfd|dxg|nvidia(?:\d{1,3}|ctl|-uvm)|dri/(?:(?:renderD|card)\d{1,3}|by-path/\S{1,30}-render))(?![\w-])"
 
 
 def _failed(api: Api, seen: Sighted, code: int | None, name: str | None = None) -> Probe:
@@ -91,7 +91,10 @@ def _cuda_signs() -> Iterator[Sign]:
         # The code follows after a few words or, from a script that printed only it, on the next line.
         said = rf"{call}(?:\(\S{{0,20}}\))?(?:{_FILLER}|[^\n]{{0,20}}\n\s{{0,9}}(?=\d+\s*$))"
         yield Sign(call, lambda seen: _cuda_error(seen, int(seen.groups["code"])), said + r"(?<!\w)" + _CODE, below=1)
-    yield Sign("Error: [", lambda seen: _cuda_error(seen, int(seen.groups["code"])), r"Cuda\w+Error: \[" + _CODE)
+    yield Sign(
+        "Error: [", lambda seen: _cuda_error(seen, int(seen.groups["code"])), r"(?:Cuda\w+|Linker)Error: \[" + _CODE
+    )
+    yield Sign("Unsupported .version", lambda seen: _cuda_error(seen, 222))  # the driver's PTX compiler
     yield Sign(": unknown error", lambda seen: _cuda_error(seen, 999), r"(?:init\w* CUDA|CUDA init\w*): unknown error")
 
 
@@ -118,7 +121,9 @@ def _node_errors() -> Iterator[Sign]:
 def _no_code(seen: Sighted) -> Message:
     arch = re.search(rf"{_GFX}|(?<=capability )sm_\d{{2,3}}", seen.line)
     api = "hip" if _OF_HIP.search(seen.line) or "gfx" in seen.line else "cuda" if "cuda" in seen.line.lower() else None
-    return Message("no-code-for-gpu", seen.line, module=api, arch=arch[0] if arch else None)
+    device = re.search(r"current device: ([0-9]{1,3})", seen.around)  # llama.cpp's next line
+    index = int(device[1]) if device else None
+    return Message("no-code-for-gpu", seen.line, module=api, code=index, arch=arch[0] if arch else None)
 
 
 def _targets(seen: Sighted) -> Program:
@@ -151,9 +156,11 @@ _NO_CODE = (
     "CUDA_ERROR_NO_BINARY_FOR_GPU",
     "cudaErrorNoKernelImageForDevice",
     "is not compatible with the current PyTorch installation",
+    "which is of cuda capability",  # PyTorch's, of a GPU that is too old or too new for it
     "No compatible code objects found",
     "Cannot find CO in the bundle",
 )
+_LISTS_PLATFORMS = r"clinfo|clGetPlatformIDs|get_platforms|opencl_init"
 _LIBRARY = r"(?P<path>(?<![\w/.+-])[\w/.+-]{1,200}\.so[\d.]{0,16})"
 
 SIGNS = (
@@ -178,9 +185,11 @@ SIGNS = (
     _fails("level-zero", None, None, "XPU device count is zero"),
     _fails("vulkan", -9, "VK_ERROR_INCOMPATIBLE_DRIVER", "ERROR_INCOMPATIBLE_DRIVER", r"^(?!.*[Ss]kipping)"),
     _fails("vulkan", -9, "VK_ERROR_INCOMPATIBLE_DRIVER", "ErrorIncompatibleDriver"),
-    Sign("Segmentation fault", _crashed, r"clinfo|clGetPlatformIDs|get_platforms", above=2),
+    _fails("vulkan", -9, "VK_ERROR_INCOMPATIBLE_DRIVER", "vkCreateInstance: Found no drivers"),
+    _fails("vulkan", -3, "VK_ERROR_INITIALIZATION_FAILED", "vkEnumeratePhysicalDevices failed", "INITIALIZATION"),
+    Sign("egmentation fault", _crashed, _LISTS_PLATFORMS, above=2),  # zsh writes it without the capital
     Sign("Aborted", _crashed, r"clinfo|clGetPlatformIDs", above=3),
-    Sign("SIGSEGV", _crashed, r"clinfo|clGetPlatformIDs|get_platforms", above=2),
+    Sign("SIGSEGV", _crashed, _LISTS_PLATFORMS, above=2),
     Sign("clGetPlatformIDs", _backtrace, r"#\d+ [^\n]{0,80}clGetPlatformIDs[^\n]*$", above=12),
     says("platforms-crashed", ": segfault at", r"clinfo\[\d+\]: segfault.* in " + _LIBRARY),
     # NVIDIA's tools and services
@@ -217,7 +226,7 @@ SIGNS = (
     says("small-bar", "Small BAR detected"),
     says("small-bar", "Resizable BAR not detected"),
     # Code for the GPU
-    *(Sign(literal, _no_code) for literal in _NO_CODE),
+    *(Sign(literal, _no_code, below=1) for literal in _NO_CODE),
     Sign("TensileLibrary", _no_code, r"Cannot read .*TensileLibrary"),
     Sign("- [Not Found]", _no_code, _GFX),
     Sign("TensileLibrary_", _targets, rf"^(?!.*Cannot read)(?P<targets>.*TensileLibrary_(?:lazy_)?{_GFX}.*)"),

@@ -69,7 +69,8 @@ def scan(text: str, signs: Iterable[Sign]) -> list[Evidence]:
         for position, seen in islice(_sightings(text, sign), DEVICES):
             if (evidence := sign.make(seen)) is None:
                 continue
-            if isinstance(evidence, Message) and evidence.pci and bisect(bygone, position) % 2:
+            logged = isinstance(evidence, Message) and (evidence.pci or evidence.line.startswith(("NVRM:", "PM:")))
+            if logged and bisect(bygone, position) % 2:
                 evidence = replace(evidence, earlier_boot=True)
             found.setdefault(_gist(evidence), (position, evidence))
     return [evidence for _, evidence in sorted(found.values(), key=lambda pair: pair[0])]

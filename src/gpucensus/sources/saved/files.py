@@ -13,7 +13,7 @@ from gpucensus.model.snapshot import Snapshot
 from gpucensus.model.version import VERSION
 
 from ..machine import read_copy
-from ..roots import Folder
+from ..roots import Folder, Root
 from .archive import is_archive, read_archive
 from .merge import merge
 from .snapshots import decode_snapshot, find_snapshot, within_limits
@@ -21,6 +21,8 @@ from .streams import Readable, uncompressed
 
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _MOST_ANSWERS = 500
+#: What an sosreport ran, by the folder that it keeps the output in. The file is named after the command.
+_SOS_COMMANDS = (("pci", "lspci -nnvv"), ("nvidia", "nvidia-smi --list-gpus"), ("nvidia", "nvidia-smi -q"))
 
 
 def read_saved(path: str) -> Snapshot:
@@ -31,7 +33,7 @@ def read_saved(path: str) -> Snapshot:
                 raise InputError("is closed")
             return within_limits(_read_file(sys.stdin.buffer))
         if os.path.isdir(path):
-            return within_limits(read_copy(Folder(_top_folder(path))))
+            return within_limits(_read_machine(Folder(_top_folder(path))))
         with open(path, "rb") as file:
             return within_limits(_read_file(file))
     except InputError as error:
@@ -55,10 +57,24 @@ def _top_folder(path: str) -> str:
     return tops[0]
 
 
+def _read_machine(root: Root) -> Snapshot:
+    copy = read_copy(root)
+    ticket = "".join(
+        f"$ {command}\n{output}\n$\n"
+        for folder, command in _SOS_COMMANDS
+        if (output := root.text(f"/sos_commands/{folder}/{command.replace(' ', '_')}", 16 * MIB))
+    )
+    if not ticket:
+        return copy
+    from ..text.ticket import observations
+
+    return merge([*observations(ticket), copy], subject="")
+
+
 def _read_file(file: Readable) -> Snapshot:
     stream = uncompressed(file)
     if is_archive(stream):
-        return read_copy(read_archive(stream))
+        return _read_machine(read_archive(stream))
     if stream.head.startswith(b"PK\x03\x04"):
         raise InputError("is a zip archive: unpack it and give the folder")
     data = stream.read(TEXT_BYTES + 1)

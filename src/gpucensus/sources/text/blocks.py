@@ -12,12 +12,13 @@ from .commands import Command, parse
 
 _TOOLS = (
     r"lspci|nvidia-smi|rocm-smi|amd-smi|rocminfo|clinfo|vulkaninfo|lstopo|sycl-ls|amdgpu-arch|nvptx-arch|offload-arch"
-    r"|rocm_agent_enumerator|lsmod|dmesg|journalctl|mokutil|uname|ldconfig|printenv|env|id|groups"
+    r"|rocm_agent_enumerator|lshw|lsmod|dmesg|journalctl|mokutil|uname|ldconfig|printenv|env|id|groups"
 )
 _OTHERS = (
     r"cat|ls|echo|e?grep|find|head|tail|ldd|readlink|realpath|stat|getent|getfacl|python[\d.]*|pip3?|conda|export|unset"
     r"|modprobe|modinfo|rmmod|dkms|systemctl|docker|podman|kubectl|apptainer|singularity|srun|scontrol|sinfo|slurmd"
     r"|dpkg|rpm|apt|dnf|nvcc|hipcc|cuobjdump|roc-obj-ls|strace|whoami|sudo|for|nvidia-[\w-]+|aticonfig"
+    r"|virsh|qm|setpci|xxd|hexdump|strings"
 )
 _SETUP = r"(?:sudo[ ]|[A-Z_]+=\S*[ ]){0,6}"
 _TOOL = rf"{_SETUP}(?:[\w./-]*/)?(?:{_TOOLS})(?:\.exe|-\d+)?"
@@ -40,6 +41,7 @@ _PROMPT = re.compile(
 )
 _MATTERS = re.compile(
     rf"\b(?:{_TOOLS}|ldd|modinfo|dkms|pgrep|pidof|docker|podman|kubectl|apptainer|singularity|hipcc|nvcc|clang|torch)\b"
+    r"|\b(?:tensorflow|openvino|deviceQuery|strings|setpci|virsh|qm|aticonfig)\b"
     r"|/(?:dev|sys|proc|modules)\b|\.(?:so|icd|ko|dockerenv|containerenv)|modprobe\.d|OpenCL|vulkan|nvidia|[Xx]\]?org"
     r"|(?:CUDA|NVIDIA|ROCR|HIP|GPU|HSA|ZE|ONEAPI|OCL|RUSTICL|VK|LD|CONDA|SLURM)_|DISPLAY|COMPUTE"
 )

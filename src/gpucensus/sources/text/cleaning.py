@@ -9,6 +9,7 @@ _LONGEST_LINE = 4096  # bounds the work of every pattern
 _CHUNK = 1 << 20
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|[()][0-9A-Z]|[=>])")
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b-\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
+_INVISIBLE_ASCII = {code: None for code in range(128) if _INVISIBLE.match(chr(code))}
 _STRAIGHT_QUOTES = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
 # Quoting, and the time that `docker logs -t` and CI systems put before each line.
 _MARGIN = re.compile(r"\n(?=[>\d])(?:> ?)*(?:\d{4}-\d\d-\d\dT[\d:.]{8,18}Z ?)?")
@@ -39,7 +40,8 @@ def chunks(text: str) -> Iterator[str]:
 
 
 def _clean_lines(text: str) -> str:
-    text = _INVISIBLE.sub("", _ESCAPE.sub("", text))
+    text = _ESCAPE.sub("", text)
+    text = text.translate(_INVISIBLE_ASCII) if text.isascii() else _INVISIBLE.sub("", text)  # many times faster
     for curly, straight in _STRAIGHT_QUOTES.items():
         text = text.replace(curly, straight)
     text = "\n".join(["", *map(" ".join, map(str.split, text.splitlines())), ""])

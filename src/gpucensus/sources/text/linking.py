@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import posixpath
+import re
 
 from msgspec.structs import replace
 
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.model.system import Library, Manifest
 
+_SYSTEM_LIBRARIES = re.compile(r"(?:/usr)?/lib(?:64|/\w+-linux-gnu)?")
 _ABOUT_VERSIONS = (35, 222)  # cudaErrorInsufficientDriver and cudaErrorUnsupportedPtxVersion
 
 
@@ -25,11 +27,17 @@ def _without_idle_compiler(snapshot: Snapshot) -> Snapshot:
 
 def _with_libraries_found(snapshot: Snapshot) -> Snapshot:
     system = snapshot.system
+    searched = [posixpath.normpath(f) for f in (snapshot.environment.get("LD_LIBRARY_PATH") or "").split(":")]
     by_file: dict[str, Library] = {}
     for library in system.libraries:
-        by_file.setdefault(library.name, library)
-        if library.path:
-            by_file |= {library.path: library, posixpath.basename(library.path): library}
+        if not library.path:
+            by_file.setdefault(library.name, library)
+            continue
+        by_file[library.path] = library
+        folder, file = posixpath.split(library.path)
+        # A file on disk answers to its bare name only where the loader looks.
+        if library.loaded is not None or folder in searched or _SYSTEM_LIBRARIES.fullmatch(folder):
+            by_file |= {library.name: library, file: library}
     manifests = tuple(_resolved(each, by_file.get(each.library or "")) for each in _named(system.manifests))
     return replace(snapshot, system=replace(system, manifests=manifests))
 

@@ -15,8 +15,32 @@ from ..slurm.log import read_log, read_rsmi
 from .blocks import Block, split
 from .cleaning import chunks, clean, without_logs
 from .fields import answer, evidence, first_and_last
-from .lines import accounts, errors, files, host, kernel_files, libraries, manifests, modules, programs, variables
-from .tools import amd_smi, clinfo, device_lists, hwloc, lspci, nvidia_query, nvidia_smi, rocm_smi, rocminfo, vulkaninfo
+from .lines import (
+    accounts,
+    counts,
+    errors,
+    files,
+    host,
+    kernel_files,
+    libraries,
+    manifests,
+    modules,
+    programs,
+    variables,
+)
+from .tools import (
+    adapters,
+    amd_smi,
+    clinfo,
+    device_lists,
+    hwloc,
+    lspci,
+    nvidia_query,
+    nvidia_smi,
+    rocm_smi,
+    rocminfo,
+    vulkaninfo,
+)
 from .trials import arranged, unrolled
 
 _MOST_COMMANDS = 2000  # that bear on GPUs, and differ in what they printed
@@ -33,8 +57,11 @@ _READERS: tuple[tuple[str, Callable[[Block], Iterable[Snapshot]]], ...] = (
     ("clinfo", clinfo.read),
     ("vulkaninfo", vulkaninfo.read),
     ("hwloc XML", hwloc.read),
+    ("lshw", adapters.read_lshw),
+    ("aticonfig", adapters.read_aticonfig),
     ("architecture lists", device_lists.read_archs),
     ("programs' device lists", device_lists.read),
+    ("programs' device lists", counts.read),
     ("programs' builds", programs.read),
     ("variables", variables.read),
     ("device nodes", files.read_nodes),
@@ -48,6 +75,7 @@ _READERS: tuple[tuple[str, Callable[[Block], Iterable[Snapshot]]], ...] = (
     ("Secure Boot", modules.read_secure_boot),
     ("/proc and /sys", kernel_files.read_nvidia),
     ("/proc and /sys", kernel_files.read),
+    ("/proc and /sys", kernel_files.read_function),
     (_MESSAGES, errors.read),
     ("packages", host.read_packages),
     ("services", host.read_services),

@@ -13,10 +13,12 @@ from gpucensus.model.snapshot import Snapshot
 
 from ..icd import SYSTEM_FOLDER
 from .blocks import Block
-from .fields import line
+from .fields import answer, line
 from .lines.variables import Variables, as_evidence, for_this_command
 
-_ICD_NAMED = line(r"[-=#* ]{0,12}([\w/.-]+\.icd)[-=:#* ]{0,12}")
+_ICD_NAMED = line(r"[-=#* ]{0,12}([\w/.-]+\.icd)[-=>:#* ]{0,12}([a-z =:]{0,12}\d{1,3})?")  # perhaps with an exit status
+
+_SUCCESSES = ("program-computed", "program-sees-gpu")
 
 #: A block, and what was read from it.
 Reading = tuple[Block, list[Snapshot]]
@@ -27,10 +29,14 @@ def unrolled(block: Block) -> list[Block]:
     if "OCL_ICD_VENDORS=$" not in block.command.replace('"', "") or not block.run("clinfo"):
         return [block]
     parts = _ICD_NAMED.split(block.text, maxsplit=64)
-    options = " ".join(block.arguments("clinfo"))
+    clinfo = f"clinfo {' '.join(block.arguments('clinfo'))}{'; echo $?' * ('$?' in block.command)}"
     return [
-        replace(block, text=text, command=f"OCL_ICD_VENDORS={posixpath.join(SYSTEM_FOLDER, path)} clinfo {options}")
-        for path, text in zip(parts[1::2], parts[2::2], strict=True)
+        replace(
+            block,
+            text="\n".join(["", *filter(None, [status, text.strip()]), ""]),
+            command=f"OCL_ICD_VENDORS={posixpath.join(SYSTEM_FOLDER, path)} {clinfo}",
+        )
+        for path, status, text in zip(parts[1::3], parts[2::3], parts[3::3], strict=True)
     ]
 
 
@@ -39,7 +45,7 @@ def arranged(readings: Sequence[Reading]) -> list[Snapshot]:
     changes = [for_this_command(block) for block, _ in readings]
     plain = [reading for reading, changed in zip(readings, changes, strict=True) if not changed]
     usual = {probe.api: probe for _, seen in plain for probe in _probes(seen)}
-    as_user = {probe.api for block, seen in plain if not _as_root(block) for probe in _probes(seen)}
+    as_user = {probe.api for block, seen in plain if not _as_another(block) for probe in _probes(seen)}
     contained = {probe.api for _, seen in plain if _in_container(seen) for probe in _probes(seen)}
 
     earlier: list[Snapshot] = []  # what a later value may replace
@@ -47,17 +53,20 @@ def arranged(readings: Sequence[Reading]) -> list[Snapshot]:
     for (block, seen), changed in zip(readings, changes, strict=True):
         probes = _probes(seen)
         # When only the change makes it fail, the change is what the ticket is about.
-        if changed and any(p.api in usual and (p.status == "ok" or usual[p.api].status != "ok") for p in probes):
+        if changed and any(p.api in usual and _standing(p) >= _standing(usual[p.api]) for p in probes):
             found += [
                 replace(each, probes=(), experiments=tuple(_trial(changed, probe) for probe in each.probes))
                 for each in seen
             ]
             continue
-        complained = any(message.kind != "program-computed" for each in seen for message in each.messages)
+        complained = any(message.kind not in _SUCCESSES for each in seen for message in each.messages)
         (found if complained or probes else earlier).extend(as_evidence(changed))
-        privileged = (as_user if _as_root(block) else set()) | (set() if _in_container(seen) else contained)
+        privileged = (as_user if _as_another(block) else set()) | (set() if _in_container(seen) else contained)
         aside = any(probe.status == "ok" and probe.api in privileged for probe in probes)
         (earlier if aside else found).extend(seen)
+        if not changed and _found_a_gpu(seen):  # programs do not say through which API
+            failed = {probe.api for probe in _probes(found) if probe.status == "failed"} - {p.api for p in probes}
+            found += [answer(Probe(api, "ok", complete=False)) for api in ("cuda", "hip") if api in failed - privileged]
     return earlier + found
 
 
@@ -65,8 +74,18 @@ def _probes(seen: list[Snapshot]) -> list[Probe]:
     return [probe for each in seen for probe in each.probes]
 
 
-def _as_root(block: Block) -> bool:
-    return block.command.startswith("sudo ") and " docker " not in block.command
+def _standing(probe: Probe) -> int:
+    """An error is worse than an empty list, and that is worse than any other."""
+    return 0 if probe.status != "ok" else 1 if probe.complete and not (probe.devices or probe.platforms) else 2
+
+
+def _found_a_gpu(seen: list[Snapshot]) -> bool:
+    return any(message.kind in _SUCCESSES for each in seen for message in each.messages)
+
+
+def _as_another(block: Block) -> bool:
+    """As root, or on another machine."""
+    return block.command.startswith(("sudo ", "ssh ")) and " docker " not in block.command
 
 
 def _in_container(seen: list[Snapshot]) -> bool:

@@ -1,23 +1,34 @@
-"""Runtime errors that programs print by number alone, or as a bare no. The others are in `sources.messages`."""
+"""Runtime errors that programs print by number alone, or as a bare yes or no. The others are in `sources.messages`."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-from gpucensus.model.messages import Message
+from gpucensus.model.messages import Message, MessageKind
 from gpucensus.model.probes import Api, Failure, Probe
 from gpucensus.model.snapshot import Snapshot
 
 from ..blocks import Block
 from ..fields import answer, evidence, line
+from .printed import printed
 
 _NO_BINARY_FOR_GPU = 209  # in CUDA and in HIP
 _BETWEEN = r"(?:\(\S{0,20}\))?[a-zA-Z :=>,'(\[-]{1,40}?(?<!\w)"
 _NO_CODE = re.compile(rf"(?:CUDA|Cuda|cuda|HIP|hip) ?(?:[Ee]rror|failure){_BETWEEN}{_NO_BINARY_FOR_GPU}\b(?![.:]\d)")
 _UNAVAILABLE = line(r"((?:is )?cuda available: false|num gpus available: 0)")
+#: What it means when a line of Python prints this value for this call.
+_PRINTED: dict[tuple[str, str], MessageKind] = {
+    ("is_available", "False"): "program-sees-no-gpu",
+    ("device_count", "0"): "program-sees-no-gpu",
+    ("list_physical_devices", "[]"): "program-sees-no-gpu",
+    ("is_available", "True"): "program-sees-gpu",
+    ("cuInit", "0"): "program-sees-gpu",
+}
 #: The call that starts each API, and the codes that it is known to fail with.
 _STARTS: tuple[tuple[Api, str, str], ...] = (
+    ("cuda", "cuInit", "3"),
+    ("cuda", "cudaGetDeviceCount", "3"),
     ("hip", "hipGetDeviceCount", "35|100|101"),
     ("hip", "hipInit", "100|101"),
     ("hsa", "hsa_init", "4104|0x1008"),
@@ -33,6 +44,11 @@ def read(block: Block) -> Iterator[Snapshot]:
         yield evidence(messages=(Message("no-code-for-gpu", _line_of(found), module=api),))
     for said in _UNAVAILABLE.findall(text)[-1:]:
         yield evidence(messages=(Message("program-sees-no-gpu", said),))
+    for call, value in printed(block).items():
+        if kind := _PRINTED.get((call, value)):
+            yield evidence(messages=(Message(kind, f"{call}() gives {value}"),))
+        elif (call, value) == ("available_devices", "['CPU']"):  # OpenVINO finds its GPUs through OpenCL
+            yield answer(Probe("opencl", "ok"))
     for api, call, codes in _STARTS:
         if found := re.search(rf"{call}(?:_v2)?{_BETWEEN}({codes})\b(?![.:]\d)", text):
             yield answer(

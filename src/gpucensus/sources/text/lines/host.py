@@ -28,11 +28,14 @@ _GPU_PACKAGE = (
 )
 _PACKAGE = line(
     rf"[ih]i ({_GPU_PACKAGE})(?::\w+)? (\d\S*) .*"  # dpkg -l
+    rf"|({_GPU_PACKAGE}):(?:amd64|arm64) (\d\S*)"  # dpkg-query -W
     rf"|({_GPU_PACKAGE})/\S+ (\d\S*) \S+ \[installed.*"  # apt list
     rf"|({_GPU_PACKAGE})-(\d[\w.]*)-[\w.]+\.(?:x86_64|aarch64|ppc64le|noarch)"  # rpm -qa
 )
 _UNIT = line(r"(?:\S )?(nvidia-\w+)\.service - .*(?:\n.*){0,5}?\nactive: (\w+).*")
 _X_SERVER = re.compile(r"[\n /]X(?:org)?(?: :\d| vt\d| -[a-z]|\n)")
+# A VM's card, in Proxmox's and libvirt's settings, and QEMU among the processes.
+_GUEST_SIGNS = ("hostpci0:", "hostpci1:", "<hostdev ", "vfio-pci,host=", " qemu-system", " qemu-kvm")
 _BUS_ID = line(r'(?:\S+:)? ?busid "pci:(\d{1,3})(?:@(\d{1,5}))?:(\d\d?):(\d)"')
 
 
@@ -75,6 +78,9 @@ def read_services(block: Block) -> Iterator[Snapshot]:
         processes = "\n".join(row for row in block.text.split("\n") if "grep" not in row)
         if block.closed or block.text != "\n":
             services["Xorg"] = bool(_X_SERVER.search(processes) or re.match(r"\n[\d ]+\n", processes))
+    listed = block.run("virsh", "qm") and re.search(r"(?<!not)\srunning\b", block.text)
+    if listed or any(sign in block.text for sign in _GUEST_SIGNS):
+        services["qemu"] = True
     adapters = tuple(
         format_address(int(domain or 0), int(bus), int(device), int(function))
         for bus, domain, device, function in _BUS_ID.findall(block.text)

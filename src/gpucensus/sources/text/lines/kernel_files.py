@@ -23,7 +23,10 @@ _NVIDIA_GPU = line(
 _MAJOR = line(r"(\d{1,4}) (nvidia-uvm)")
 _KFD_FILE = re.compile(r"/topology/nodes/([0-9]{1,4}|\*)/properties")
 _PCI_FILE = re.compile(rf"/({ADDRESS})/(\w+)$", re.IGNORECASE)
-_IORESOURCE_MEM = 0x200
+_PCI_ASKED = re.compile(rf"/({ADDRESS})/(driver|config)\b|setpci .*-s ?({ADDRESS})", re.IGNORECASE)
+_DRIVER_LINK = line(rf"(?:\S*/drivers/)?({'|'.join(MODULES)}|vfio-pci|pci-stub)")
+_ALL_ONES = line(r"(?:0+:? )?(?:ff ?){2,}(?: \|?\.+\|?)?")
+_IORESOURCE_MEM, _IORESOURCE_MEM_64 = 0x200, 0x100000
 
 
 def read_nvidia(block: Block) -> Iterator[Snapshot]:
@@ -45,6 +48,18 @@ def read_nvidia(block: Block) -> Iterator[Snapshot]:
             yield evidence(nvidia=NvidiaDriver(gpus=(gpu,)))
     if majors := {name: int(major) for major, name in _MAJOR.findall(block.text)}:
         yield evidence(system=System(majors=majors))
+
+
+def read_function(block: Block) -> Iterator[Snapshot]:
+    """A card's driver link through readlink, and its configuration space through a hex dump or setpci."""
+    asked = _PCI_ASKED.search(block.command.replace("\\", ""))
+    if not asked or not (pci := address(asked[1] or asked[3])):
+        return
+    if asked[2] == "driver":
+        if block.run("readlink", "realpath") and (driver := _DRIVER_LINK.search(block.text)):
+            yield evidence(bus=Bus((PciFunction(pci, driver=driver[1], bound=True),)))
+    elif _ALL_ONES.match(block.text):
+        yield evidence(system=System(unresponsive=(pci,)))
 
 
 def read(block: Block) -> Iterator[Snapshot]:
@@ -105,7 +120,15 @@ def _function(pci: str, attribute: str, content: str) -> PciFunction | None:
         return PciFunction(pci, driver_override=first)
     if attribute == "resource":
         rows = re.findall(r"^0x([0-9a-f]{16}) 0x([0-9a-f]{16}) 0x([0-9a-f]{16})$", content, re.MULTILINE)[:6]
-        windows = enumerate([int(word, 16) for word in row] for row in rows)
-        bars = (Bar(n, start, end - start + 1) for n, (start, end, flags) in windows if flags & _IORESOURCE_MEM)
-        return PciFunction(pci, bars=tuple(bar for bar in bars if bar.size > 1)) if rows else None
+        return PciFunction(pci, bars=tuple(_bars([[int(word, 16) for word in row] for row in rows]))) if rows else None
     return None
+
+
+def _bars(rows: list[list[int]]) -> Iterator[Bar]:
+    """Linux zeroes a window that it could not place. An unused one reads the same, but every GPU has its first two."""
+    needed = (0, 2 if rows[0][2] & _IORESOURCE_MEM_64 else 1) if rows[0][2] else (0,)
+    for position, (start, end, flags) in enumerate(rows):
+        if flags & _IORESOURCE_MEM and end > start:
+            yield Bar(position, start, end - start + 1)
+        elif position in needed and not flags:
+            yield Bar(position, 0, 0)

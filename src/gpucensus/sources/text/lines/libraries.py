@@ -1,4 +1,4 @@
-"""Which file answers to a GPU library's name: ldd, ldconfig -p, readlink, /proc/PID/maps, strace and LD_DEBUG."""
+"""Which file has a GPU library's name: ldd, ldconfig -p, readlink, whereis, /proc/PID/maps, strace and LD_DEBUG."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gpucensus.model.system import Library, System
 from ..blocks import Block
 from ..fields import evidence, line
 
-#: Each library, and the version that programs ask for.
+#: Each library, and the version that programs ask for. None: that varies, or they give a path.
 _SONAMES = {
     "libcuda": ".1",
     "libnvidia-ml": ".1",
@@ -25,7 +25,7 @@ _SONAMES = {
     "libhsa-runtime64": ".1",
     "libcudart": None,
     "libamdhip64": None,
-    "libamdocl64": None,
+    "libamdocl64": "",
     "libigdrcl": None,
 }
 _FILE = r"lib[\w+-]{1,40}\.so[\d.]{0,20}"
@@ -47,7 +47,7 @@ def library_name(file: str) -> str | None:
 
 
 def read(block: Block) -> Iterator[Snapshot]:
-    if libraries := tuple(dict.fromkeys([*_resolved(block), *_cached(block), *_followed(block)])):
+    if libraries := tuple(dict.fromkeys([*_resolved(block), *_cached(block), *_followed(block), *_located(block)])):
         yield evidence(system=System(libraries=libraries))
 
 
@@ -72,8 +72,14 @@ def _cached(block: Block) -> Iterator[Library]:
             seen.add(name)
     command = block.run("ldconfig")
     if command and command.filters and "-p" in command.words and (block.closed or block.text != "\n"):
-        names = (f"{stem}.so{version}" for stem, version in _SONAMES.items() if version)
+        names = (f"{stem}.so{version}" for stem, version in _SONAMES.items() if version is not None)
         yield from (Library(name) for name in names if name not in block.text and block.shows("ldconfig", name))
+
+
+def _located(block: Block) -> Iterator[Library]:
+    for path in block.text.split()[:64] if block.run("whereis", "locate") else ():
+        if path.startswith("/") and (name := library_name(posixpath.basename(path))):
+            yield Library(name, path)
 
 
 def _followed(block: Block) -> Iterator[Library]:

@@ -19,8 +19,11 @@ _WHEN = r"(?:\S+ \S+ (?:\d\d?:\d\d|\d{4})|\d{4}-\d\d-\d\d \d\d:[\d:.]+(?: [+-]\d
 _LONG = rf"([-cdl])([-rwxst]{{9}})([+.]?) ?\d+ \S+ (\S+) (?:(\d{{1,4}}), ?)?(\S+) {_WHEN} (\S+)(?: -> (\S+))?"
 _LONG_LINE = line(_LONG)
 _LINE = line(rf"{_LONG}|(\S+):|([\w/.$~][\w/.:@*+~$ -]*)")
-_STAT = line(r"(c)([-rwxst]{9}) [\w-]+[ :]([\w-]+) (/dev/\S+)")  # stat -c '%A %U %G %n'
-_MISSING = line(r"(?:ls: (?:cannot access )?|find: |cat: )'?([^\s':]+(?::\w[^\s':]*)*)'?: no such file or directory")
+_STAT = line(r"(?:c([-rwxst]{9})|0?([0-7]{3})) [\w-]+[ :]([\w-]+) (/dev/\S+)")  # stat -c '%A %U %G %n', or %a
+_MISSING = line(
+    r"(?:(?:ls|find|cat|ldd|stat|realpath): (?:cannot (?:access|statx?) )?|/\S+: cannot open )[`']?"
+    r"([^\s':]+(?::\w[^\s':]*)*)'?(?:: | \()no such file or directory\)?"
+)
 
 
 class Entry(Struct, frozen=True):
@@ -64,8 +67,8 @@ class Listing:
     def _entries(self) -> Iterator[Entry]:
         block = self._block
         if block.run("stat"):
-            for kind, permissions, group, path in _STAT.findall(block.text):
-                yield _entry((kind, permissions, "", group, "", "", path, ""), "")
+            for letters, digits, group, path in _STAT.findall(block.text):
+                yield Entry(path, "c", int(digits, 8) if digits else _mode(letters), group=group)
         short = bool(block.run("ls", "find")) and "l" not in self._options
         if not self._asked and not short:
             yield from (_entry(match.groups(""), "") for match in _LONG_LINE.finditer(block.text))
@@ -92,13 +95,17 @@ def _entry(parts: tuple[str, ...], folder: str) -> Entry:
     return Entry(
         path=posixpath.join(folder, name.rstrip("*")),
         kind=kind,
-        mode=sum(1 << (8 - place) for place, letter in enumerate(permissions) if letter not in "-ST"),
+        mode=_mode(permissions),
         acl=marker == "+",
         group=group,
         major=int(major) if major else None,
         minor=int(minor) if major and re.fullmatch("[0-9]{1,7}", minor) else None,
         target=target.rstrip("*") or None,
     )
+
+
+def _mode(permissions: str) -> int:
+    return sum(1 << (8 - place) for place, letter in enumerate(permissions) if letter not in "-ST")
 
 
 def _braces(word: str) -> list[str]:

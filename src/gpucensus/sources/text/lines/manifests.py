@@ -15,6 +15,7 @@ from .contents import shown_files
 from .listings import Listing
 
 _MOST = 64
+_NOT_OPENED = re.compile(r'"(/[^"\n]{1,200})", O_RDONLY[\w|]*\) = -1 ENOENT')
 _LIBRARY = re.compile(r"^[\w/.+-]+\.so[\d.]*$", re.MULTILINE)
 
 
@@ -34,8 +35,9 @@ def read(block: Block) -> Iterator[Snapshot]:
                 folders.append(posixpath.dirname(path))
         elif named := re.search(r'"library_path" ?: ?"([^"]*)"', content):
             manifests.append(Manifest("vulkan", path, named[1]))
-    # A library that ls does not find may be one that a manifest names; merging puts the two together.
-    missing = [Library(path) for path in Listing(block).missing if re.search(r"\.so[\d.*]*$", path)]
+    # A library that ls or strace does not find may be one that a manifest names; merging puts the two together.
+    gone = Listing(block).missing + _NOT_OPENED.findall(block.text)[:_MOST]
+    missing = [Library(path) for path in gone if re.search(r"\.so[\d.*]*$", path)]
     if manifests or missing:
         listed = tuple(dict.fromkeys(folders))
         yield evidence(system=System(manifests=tuple(manifests), listed_folders=listed, libraries=tuple(missing)))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpucensus.model.kernel import Module
+from gpucensus.model.messages import Message
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.model.system import ModprobeRule, ModuleFile, System
 
@@ -22,6 +23,8 @@ _FILE = line(
     rf"(?:filename: )?(\S*/modules/([^/\s]+)/\S*/({_NAME})\.ko(?:\.\w+)?)(?:\n(?:firmware|alias|import_ns): .*)*"
 )
 _VERSION = line(r"(?:version: )?(\d+\.\d[\d.]*)")
+_CLOSED_LICENCE = line(r"(?:license: )?(?-i:NVIDIA)")  # the open module's is "Dual MIT/GPL"
+_INSTEAD = line(r"install (/\S+)")  # what modprobe -n -v would run
 _DKMS = line(rf"({_NAME})(?:/|, )(\d[^\s,:]*)(?:, ([^\s,]+), \w+)?: (installed|built|added|broken)\b.*")
 _RULE = line(rf"(?:(\S+\.conf):(?:\d+:)? ?)?(blacklist|install|alias|options) ({_NAME})(?: (.*))?")
 _SECURE_BOOT = re.compile(r"\n(?:.{0,60}[]:] )?[Ss]ecure ?[Bb]oot:? (?:is )?(enabled|disabled)\b")
@@ -52,6 +55,8 @@ def read_files(block: Block) -> Iterator[Snapshot]:
         files += described or [ModuleFile(name, version=version) for name in asked[:1] if version]
     if files:
         yield evidence(system=System(module_files=tuple(files)))
+    if "nvidia" in asked and (closed := _CLOSED_LICENCE.search(block.text)):
+        yield evidence(messages=(Message("proprietary-module", closed[0].strip(), module="nvidia"),))
 
 
 def read_rules(block: Block) -> Iterator[Snapshot]:
@@ -61,6 +66,8 @@ def read_rules(block: Block) -> Iterator[Snapshot]:
         if re.fullmatch(shapes[action.lower()], argument):  # "install nvidia drivers" is prose
             kind: Any = action.lower()
             rules.append(ModprobeRule(kind, module.replace("-", "_"), argument.partition("#")[0].strip(), path or None))
+    asked = [name for word in block.arguments("modprobe") if (name := module_name(word)) in MODULES]
+    rules += [ModprobeRule("install", name, command) for name in asked[:1] for command in _INSTEAD.findall(block.text)]
     if rules:
         only = next((path for path in shown_files(block) if path.endswith(".conf") and "*" not in path), None)
         placed = (ModprobeRule(rule.action, rule.module, rule.argument, rule.path or only) for rule in rules)

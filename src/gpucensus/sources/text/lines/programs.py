@@ -20,14 +20,18 @@ _TORCH = line(
     rf"({_VERSION})(?:\+([\w.]+))?( .*)?"
 )
 _BUILT_WITH = line(r"(cuda|rocm) used to build pytorch: (\S+).*")
+_TENSORFLOW_CPU = line(r"tensorflow[-_]cpu(?:==| )\d.*")
 _NVCC = line(r"cuda compilation tools, release (\d+\.\d+),.*")
 _ARCH_LIST = line(r"""\[(?:["'](?:sm_|compute_|gfx)[\w:+-]+["'],? ?)+\]""")
 _DUMPED = line(r"(elf|ptx) file \d+: \S*\.sm_(\w+)\.\w+|fatbin (elf|ptx) code:\n=+\narch = sm_(\w+)")
+_CMAKE = line(r"(?:(?:amd)?gpu_targets|cmake_hip_architectures):\w+=(.*)")
 _BUNDLED = line(r"(?:\d+ )?hip(?:v4)?-amdgcn-amd-amdhsa--?(gfx\S+).*")
 
 
 def read(block: Block) -> Iterator[Snapshot]:
     programs = [*_torch(block), *_built(block)]
+    if printed(block).get("is_built_with_cuda") == "False" or _TENSORFLOW_CPU.search(block.text):
+        programs.append(Program("tensorflow", backend="cpu"))
     programs += [Program("nvcc", release, "cuda", release) for release in _NVCC.findall(block.text)[-1:]]
     if programs:
         yield evidence(programs=tuple(programs))
@@ -44,9 +48,11 @@ def _torch(block: Block) -> Iterator[Program]:
     runtimes = {backend.lower(): value for backend, value in _BUILT_WITH.findall(block.text)}
     runtimes |= {name: said[key] for name, key in (("cuda", "version.cuda"), ("rocm", "version.hip")) if key in said}
     backend, runtime = _backend(build, runtimes)
+    if not backend and "Found no NVIDIA driver on your system" in block.text:  # only a build for CUDA says so
+        backend = "cuda"
     listed = said.get("get_arch_list") or "".join(_ARCH_LIST.findall(block.text)[-1:])
     targets = tuple(_TARGET.findall(listed)) or None
-    if version or backend or targets:
+    if version or backend or targets or runtime == "":
         yield Program("torch", version or None, backend, runtime, targets)
 
 
@@ -60,15 +66,20 @@ def _backend(build: str, runtimes: dict[str, str]) -> tuple[Any, str | None]:
     if rocm := re.search(r"rocm(\d+\.\d+)", build):
         return "rocm", rocm[1]
     other = re.search(r"[cx]pu", build)
-    return other[0] if other else "cpu" if len(runtimes) == 2 else None, None
+    if other or len(runtimes) == 2:
+        return other[0] if other else "cpu", None
+    return None, "" if runtimes.get("cuda") == "None" else None
 
 
 def _built(block: Block) -> Iterator[Program]:
-    """From cuobjdump, roc-obj-ls, or the compiler's own command line."""
+    """From cuobjdump, roc-obj-ls, strings, CMake's cache, or the compiler's own command line."""
     dumped = (tuple(filter(None, row)) for row in _DUMPED.findall(block.text))
     targets = [f"{'compute' if kind.lower() == 'ptx' else 'sm'}_{number}" for kind, number in dumped]
     targets += [found[0] for name in _BUNDLED.findall(block.text) if (found := _TARGET.match(name))]
-    if block.run("hipcc", "clang++", "amdclang++"):
+    targets += [target for named in _CMAKE.findall(block.text) for target in _TARGET.findall(named)]
+    if block.run("strings"):
+        targets += re.findall(r"amdgcn-amd-amdhsa--(gfx\w+(?::\w+[+-])*)", block.text)
+    elif block.run("hipcc", "clang++", "amdclang++"):
         targets += _TARGET.findall(block.command)
     elif block.run("nvcc"):
         # -arch=sm_80 is short for that machine code and its PTX; in -gencode, `arch` is only a step on the way.

@@ -22,7 +22,7 @@ _VALUE = r"""("[^"\n]*"|'[^'\n]*'|(?:, (?=\d)|[^\s"'])*)"""
 _ASSIGNED = line(
     rf"""(?:\S+:)?(?:export |declare -x |set |env |- |\$env:|environment=)?"?({_NAME})={_VALUE}(?:",?| .*)?"""
 )
-_EXPANSION = re.compile(r"\$\{?(\w+)(?::?-(\w+))?\}?")
+_EXPANSION = re.compile(r"\$\{?(\w+)(:?-\w+)?\}?")
 _JOB = line(r"(?:salloc: granted job allocation|srun: job) (\d{1,12})\b.*")
 _SRUN = re.compile(r"s(?:run|alloc) (-.*)")
 _IN_PYTHON = line(rf"""(?:\S+:)? ?os\.environ\[["']({_NAME})["']\] ?= ?{_VALUE}.*""")
@@ -106,8 +106,10 @@ def _echoed(block: Block) -> Variables:
     variables: Variables = {}
     for name, fallback, value in zip(names, parts[2::3], values, strict=False):
         # A mask that is empty differs from one that is unset, and echo shows both alike.
-        if value or not re.search("VISIBLE|ORDINAL", name):
-            variables[name] = value if value and value != fallback else None
+        if not value and (fallback or "").startswith("-"):  # unless it is given a word for unset: ${NAME-unset}
+            variables[name] = ""
+        elif value or not re.search("VISIBLE|ORDINAL", name):
+            variables[name] = value if value and value != (fallback or "").lstrip(":-") else None
     return variables
 
 

@@ -71,6 +71,8 @@ _JSON = re.compile(r'"platforms"\s?:\s?\[', re.IGNORECASE)
 _LIST_START = line(r"platform #0: .*")
 _LIST_ITEM = line(r"(?:[`+|'\\]?-* ?)(platform|device) #(\d{1,4}): ?(.*)")
 _RAW_LIST_ITEM = line(r"\d{1,4}(\.\d{1,4})?: (.*)")
+_SIGNALS = {"134": "SIGABRT", "139": "SIGSEGV"}  # by the status that a shell gives
+_KILLED = line(rf"(?:[a-z ]{{1,12}}[ :=]{{1,2}})?({'|'.join(_SIGNALS)})")
 _IDENTIFYING = {"name", "board", "type", "topology", "bus"}
 _MOST_PLATFORMS = 64
 _ONCE_A_DEVICE = ("Device Name", "Device Type", "Board Name")
@@ -81,6 +83,8 @@ def read(block: Block) -> Iterator[Snapshot]:
     command = block.run("clinfo")
     if command and block.silent and not command.filters:
         yield answer(_NO_PLATFORM)
+    if command and "$?" in block.command and (status := _KILLED.search(block.text)):
+        yield answer(Probe("opencl", "crashed", error=Failure(name=_SIGNALS[status[1]]), complete=False))
     for text in runs(block.text, _LIST_START):
         if items := _LIST_ITEM.findall(text):
             yield from _list(block, items)

@@ -48,6 +48,8 @@ def read(block: Block) -> Iterator[Snapshot]:
     names = _SYCL.findall(block.text)
     devices = [ApiDevice(n, name=name, kind="gpu", vendor_id=spelling.INTEL) for n, name in enumerate(names)]
     yield from _listed("level-zero", devices, len(names) if block.unfiltered("sycl-ls") else None)
+    if block.run("sycl-ls") and block.unfiltered("sycl-ls") and ":cpu" in block.text and ":gpu" not in block.text:
+        yield answer(Probe("level-zero", "ok"))
     yield from _torch(block)
     yield from _collect_env(block.text)
 

@@ -59,6 +59,7 @@ _TAGGED = line(r"(slot|class|s?vendor|s?device|rev|driver|module|numanode): (.*)
 _DETAIL = line(r"(subsystem|kernel driver in use|kernel modules|numa node|lnkcap|lnksta|flags): (.*)")
 _MODULES = line(r"(?:kernel modules|module): (.*)")
 _REGION = line(r"(?:region (\d): )?(?:\[virtual\] )?(memory|i/o ports) at (\S+)(.*)")
+_NO_HEADER = "Unknown header type 7f"
 _IDS = re.compile(r"(?:^|\[|device )([0-9a-f]{4}):([0-9a-f]{4})\]?$", re.IGNORECASE)
 _SAMPLES = [f"00:00.0 {name}: " for name in ("VGA compatible controller", "3D controller", "Display controller")]
 
@@ -71,12 +72,20 @@ def read(block: Block) -> Iterator[Snapshot]:
         ]
         # One at a time, so that merging notices two cards at one address.
         yield from (evidence(bus=Bus((function,))) for function in wanted)
-        # Configuration space that reads all ones shows as this revision.
-        unresponsive = tuple(function.address for function in wanted if function.revision == 0xFF)
+        # Configuration space that reads all ones shows as header type 7f, and as a revision that only AMD really uses.
+        headless = _without_header(block.text)
+        unresponsive = tuple(
+            f.address for f in wanted if f.address in headless or (f.revision == 0xFF and f.vendor_id != 0x1002)
+        )
         names = ", ".join(_MODULES.findall(block.text)).lower().split(", ")
         files = tuple(ModuleFile(name) for name in dict.fromkeys(map(module_name, names)) if name in MODULES)
         system = System(unresponsive=unresponsive, module_files=files)
         yield evidence(bus=Bus(complete=_is_complete(block, listed)), system=system)
+
+
+def _without_header(text: str) -> set[str | None]:
+    entries = runs(text, _HEADER) if _NO_HEADER in text else ()
+    return {address(header[1]) for each in entries if _NO_HEADER in each and (header := _HEADER.match(each))}
 
 
 def _is_complete(block: Block, listed: list[PciFunction]) -> bool:
@@ -120,7 +129,7 @@ def _listed(block: Block) -> Iterator[PciFunction]:
 
 def _quoted(text: str) -> Iterator[PciFunction]:
     for slot, pci_class, vendor, device, revision in _QUOTED.findall(text):
-        yield _from_tags({"slot": slot, "class": pci_class, "vendor": vendor, "device": device, "rev": revision})
+        yield from_tags({"slot": slot, "class": pci_class, "vendor": vendor, "device": device, "rev": revision})
 
 
 def _tagged(text: str) -> Iterator[PciFunction]:
@@ -129,10 +138,10 @@ def _tagged(text: str) -> Iterator[PciFunction]:
             pairs = ((key.lower(), value) for key, value in _TAGGED.findall(run, slot.end()))
             for tags in records(pairs, once=()):
                 if "class" in tags:
-                    yield _from_tags({**tags, "slot": slot[0].split()[1]})
+                    yield from_tags({**tags, "slot": slot[0].split()[1]})
 
 
-def _from_tags(tags: Record) -> PciFunction:
+def from_tags(tags: Record) -> PciFunction:
     def joined(vendor: str, device: str) -> str:
         """As the one-line form has it."""
         parts = [re.fullmatch(r"(?i)(?:(.*) \[)?([0-9a-f]{4})\]?", tags.get(key, "")) for key in (vendor, device)]

@@ -21,6 +21,7 @@ _CARD = line(
     rf"\| ?(\d{{1,4}}) ([^|\n]+?)(?: (?:on|off|wddm|tcc|mcdm|n/a|err!))? ?\| ?({ADDRESS}) [^|\n]*\| ?(\S+) ?\|"
     r"(?:\n\|[^|\n]*\|([^|\n]*)\|([^|\n]*)\|(?:\n\| \| \| ?(\S+) ?\|)?)?"
 )
+_MODE_ROW = line(r"\|[^|\n]*\|[^|\n]*mib ?\| ?\S+ (e\. process|prohibited) ?\|")  # grep left out the card's first line
 _INSTANCE = line(r"\| ?(\d{1,4}) (\d{1,3}) (\d{1,3}) (\d{1,3}) ?\|[^|/\n]*/ ?(\w+) ?\|.*")
 _PROCESSES = line(r"\| ?(?:compute )?processes:.*")
 _PROCESS = line(r"\| ?(\d{1,4}) (?:\S+ \S+ )?\d+ (?:c|c\+g|m\+c) .*")
@@ -83,6 +84,7 @@ def _table(block: Block, text: str) -> Iterator[Probe]:
             record["processes"] = str(processes.get(index, 0))
         devices.append(describe(record, driver, instances.get(index, [])))
         end = row.end()
+    devices = devices or [describe({"compute mode": mode}, driver, []) for mode in _MODE_ROW.findall(text)[:64]]
     if devices or driver:
         whole = bool(_TABLE_END.match(text, end - 1)) and counts_from_zero(device.index for device in devices)
         complete = whole and lists_all(block, "|")
