@@ -9,7 +9,7 @@ import tempfile
 import zlib
 from pathlib import Path
 
-from tests.support import LAB, need_file, need_program
+from tests.support import LAB, need_clang, need_file, need_program
 
 CUDA_PROGRAM = """
 __global__ void store(int *p) { *p = 42; }
@@ -77,12 +77,12 @@ def gencode(*codes):
 
 def hip_program(*flags):
     libraries = next(Path("/usr/lib").glob("*/amdgcn/bitcode"), "/usr/lib/amdgcn/bitcode")
-    clang = [need_program("clang++-16"), f"--rocm-device-lib-path={need_file(libraries)}", "-x", "hip", "-lamdhip64"]
+    clang = [need_clang("clang++-16"), f"--rocm-device-lib-path={need_file(libraries)}", "-x", "hip", "-lamdhip64"]
     return _build("k.hip", HIP_PROGRAM, *clang, *flags)
 
 
 def hip_kernel(*flags, name="store", version=19):
-    clang = [need_program(f"clang++-{version}"), "-x", "hip", "-O2", "-nogpulib", "-nogpuinc"]
+    clang = [need_clang(f"clang++-{version}"), "-x", "hip", "-O2", "-nogpulib", "-nogpuinc"]
     return _build("k.hip", BARE_KERNEL.replace("NAME", name), *clang, *flags)
 
 

@@ -24,6 +24,11 @@ def need_program(name):
     return shutil.which(name, path=search) or pytest.skip(f"{name} is not installed")
 
 
+def need_clang(name):
+    need_program("llvm-objcopy")  # its bundler looks for that on PATH
+    return need_program(name)
+
+
 def need_file(path):
     return Path(path) if Path(path).exists() else pytest.skip(f"{path} is not installed")
 

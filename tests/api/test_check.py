@@ -11,7 +11,7 @@ from tests.gpu_code import cuda_library, write
 from tests.machines import Machine
 from tests.standins import A770, GIB, H100, MI210, StandIns
 from tests.standins.real import nvidia_driver, nvidia_stubs, software_opencl, software_vulkan
-from tests.support import PROJECT, gpucensus, gpucensus_json, need_program
+from tests.support import PROJECT, gpucensus, gpucensus_json, need_clang
 
 SECOND = H100 | {"pci": "0000:2a:00.0", "uuid": "02c0ffee111122223333000000000002"}
 T4 = SECOND | {"name": "Tesla T4", "arch": 75, "memory": 15 * GIB}
@@ -187,7 +187,7 @@ def test_platform_chooses_and_orders(standins):
 
 def test_fits(standins, tmp_path):
     (tmp_path / "k.hip").write_text("__attribute__((global)) void k() {}")
-    build = [need_program("clang-15"), "--offload-arch=gfx90a", "-nogpuinc", "-nogpulib", "--cuda-device-only"]
+    build = [need_clang("clang-15"), "--offload-arch=gfx90a", "-nogpuinc", "-nogpulib", "--cuda-device-only"]
     subprocess.run([*build, "-c", "k.hip", "-o", "k.co"], cwd=tmp_path, check=True)
     standins.add("hip", MI210 | {"pci": "0000:0c:00.0", "arch": "gfx1010", "uuid": None}, MI210)
     assert [device.arch for device in standins.check(api="hip", fits=tmp_path / "k.co").devices] == ["gfx90a"]

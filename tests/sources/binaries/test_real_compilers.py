@@ -8,7 +8,7 @@ import pytest
 import gpucensus
 from gpucensus.sources.binaries.amd import _PROCESSORS
 from tests.gpu_code import gencode, hip_kernel, librocrand, nvcc, nvidia_tool, offload_archs, run, write
-from tests.support import need_program
+from tests.support import need_clang, need_program
 
 MANY = gencode("sm_90a", "sm_100f", "compute_80", "compute_90a")
 AMD = ("gfx906", "gfx90a:sramecc+:xnack-", "gfx1010")
@@ -30,7 +30,7 @@ def by_cuobjdump(path):
 
 def by_bundler(path, tmp_path):
     run(need_program("objcopy"), "-O", "binary", "--only-section=.hip_fatbin", path, tmp_path / "bundle")
-    ids = run(need_program("clang-offload-bundler-19"), "--list", "--type=o", f"--input={tmp_path / 'bundle'}").split()
+    ids = run(need_clang("clang-offload-bundler-19"), "--list", "--type=o", f"--input={tmp_path / 'bundle'}").split()
     return {(each.partition("--")[2], "amdgpu"): 1 for each in ids if not each.startswith("host")}
 
 
@@ -123,7 +123,7 @@ def test_a_bare_code_object(arch, gpu):
 
 
 def test_processor_numbers_agree_with_llvm(tmp_path):
-    clang = need_program("clang-19")
+    clang = need_clang("clang-19")
     newer_than_llvm_19 = {"950", "1153", "1250", "1251", "9-4-generic", "12-5-generic"}
     for name in set(_PROCESSORS.values()) - newer_than_llvm_19:
         assemble = [clang, "-cc1as", "-triple", "amdgcn-amd-amdhsa", "-filetype", "obj", "-o", tmp_path / "empty.o"]
@@ -146,7 +146,7 @@ def test_the_offload_packager_with_nvidia_images(tmp_path):
             ("k.s", nvcc("-ptx", "-arch=sm_80"), "sm_80"),
         ]
     ]
-    run(need_program("clang-offload-packager-19"), *images, "-o", tmp_path / "packed")
+    run(need_clang("clang-offload-packager-19"), *images, "-o", tmp_path / "packed")
     assert targets(tmp_path / "packed") == {("sm_75", "cubin"): 1, ("sm_80", "ptx"): 1}
 
 
