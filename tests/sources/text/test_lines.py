@@ -155,3 +155,8 @@ def test_a_loop_over_icds_keeps_each_outputs_last_line(paste):
     loop = f"$ for f in *.icd; do echo $f; OCL_ICD_VENDORS=$f clinfo -l; done\na.icd\n{listed}b.icd\n{listed}"
     trials = paste(f"$ clinfo -l\n{listed}{loop}").experiments
     assert [len(trial.outcome.devices) for trial in trials] == [1, 1]
+
+
+def test_a_grepped_device_query_lists_its_devices(paste):
+    probe = paste('$ ./deviceQuery | grep ^Device\nDevice 0: "Tesla T4"\nDevice 1: "Quadro P620"').probe("cuda")
+    assert [(device.index, device.name) for device in probe.devices] == [(0, "Tesla T4"), (1, "Quadro P620")]

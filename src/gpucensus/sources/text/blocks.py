@@ -63,7 +63,7 @@ class Block(Struct, frozen=True):
 
     def run(self, *programs: str) -> Command | None:
         """The pipeline that ran one of these programs."""
-        named = [program for program in programs if program in self.command]
+        named = [program for program in programs if program in self.command.lower()]
         commands = parse(self.command) if named else ()
         return next((command for command in commands for name in named if command.after(name) is not None), None)
 

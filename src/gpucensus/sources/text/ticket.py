@@ -44,6 +44,7 @@ from .tools import (
 from .trials import arranged, unrolled
 
 _MOST_COMMANDS = 2000  # that bear on GPUs, and differ in what they printed
+_SLURM_WORDS = ("gres", "slurm", "autodetect", "name=gpu", "gpu/nvml", "gpu/rsmi", "that lib")
 _SLURM_ON_GPUS = re.compile("gres|Gres|GRES|gpu|GPU|autodetect|that lib|the build|slurmd version|slurmd started")
 
 _MESSAGES, _SLURM = "driver and runtime messages", "Slurm"
@@ -119,12 +120,16 @@ def _place(text: str, probe: Probe, places: dict[str, int]) -> int:
 
 
 def _slurm(text: str) -> Iterator[Snapshot]:
-    if not any(word in part.lower() for part in chunks(text) for word in ("gres", "slurm", "autodetect", "name=gpu")):
+    # A large log often names Slurm only in lines that say nothing of GPUs.
+    if not _names_slurm(text) or not _names_slurm(text := without_logs(text, but=_SLURM_ON_GPUS)):
         return
-    text = without_logs(text, but=_SLURM_ON_GPUS)
     log, rsmi = read_log(_lines(text)), read_rsmi(_lines(text))
     if log or rsmi:
         yield evidence(slurm=log, probes=(rsmi,) if rsmi else (), recognised=(_SLURM,))
+
+
+def _names_slurm(text: str) -> bool:
+    return any(word in part for part in map(str.lower, chunks(text)) for word in _SLURM_WORDS)
 
 
 def _lines(text: str) -> Iterator[str]:

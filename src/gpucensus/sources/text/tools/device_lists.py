@@ -44,7 +44,7 @@ def read(block: Block) -> Iterator[Snapshot]:
     for text in runs(block.text, _GGML_FOUND):
         yield from _ggml(text)
     for text in runs(block.text, _SAMPLE_FOUND):
-        yield from _device_query(text)
+        yield from _device_query(text, asked=bool(block.run("devicequery")))
     names = _SYCL.findall(block.text)
     devices = [ApiDevice(n, name=name, kind="gpu", vendor_id=spelling.INTEL) for n, name in enumerate(names)]
     yield from _listed("level-zero", devices, len(names) if block.unfiltered("sycl-ls") else None)
@@ -75,11 +75,11 @@ def _ggml(text: str) -> Iterator[Snapshot]:
     yield from _listed("hip" if of_amd else "cuda", list(devices.values()), int(found[1]) if found else None)
 
 
-def _device_query(text: str) -> Iterator[Snapshot]:
+def _device_query(text: str, *, asked: bool) -> Iterator[Snapshot]:
     found, version = _SAMPLE_FOUND.match(text), _SAMPLE_VERSION.search(text)
     pairs = (((first or label).lower()[:10], name or value) for first, name, label, value in _SAMPLE.findall(text))
     devices = []
-    for index, record in enumerate(records(pairs, once=("device",)) if found or version else ()):
+    for index, record in enumerate(records(pairs, once=("device",)) if found or version or asked else ()):
         place = [int(part) for part in re.findall(r"[0-9]{1,6}", record.get("device pci", ""))]
         pci = spelling.pci(place[0], place[1], place[2], 0) if len(place) == 3 else None
         arch = _sm(record.get("cuda capab", ""))
