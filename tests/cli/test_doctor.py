@@ -90,6 +90,10 @@ def without_sudo(finding):
     return "\n".join(finding["fix"]).replace("sudo ", "")
 
 
+def test_a_driver_that_a_variable_names_as_well_is_no_duplicate(vendors):
+    assert not faults(doctor(env=vendors() | {"OCL_ICD_FILENAMES": POCL}))
+
+
 def test_a_duplicate_is_found_through_a_link(vendors, tmp_path):
     real = subprocess.getoutput(f"{need_program('ldconfig')} -p | grep -m1 -F {POCL}").split()[-1]
     (tmp_path / "libsame.so").symlink_to(real)

@@ -343,3 +343,11 @@ def test_the_peers_of_an_absurd_fabric_are_unknown():
 
 def test_a_name_in_another_script_is_a_name():
     assert join(Snapshot(1, probes=(probe("level-zero", ApiDevice(name="风华", kind="gpu")),))).gpus[0].name == "风华"
+
+
+def test_nvidias_uuid_and_firmware_are_the_same_from_any_source(machine):
+    opencl = probe("opencl", ApiDevice(0, 0, pci="0000:17:00.0", uuid=UUID_A), platforms=["NVIDIA CUDA"])
+    assert join(Snapshot(1, probes=(opencl,))).gpus[0].uuid == UUID_A
+    machine.nvidia("0000:17:00.0")
+    machine.write("proc/driver/nvidia/gpus/0000:17:00.0", information="Video BIOS: \t 96.00.99.00.0d")
+    assert inventory(machine).gpus[0].firmware == "96.00.99.00.0D"

@@ -16,7 +16,7 @@ from gpucensus.selection.masks import inventory_of
 from gpucensus.slurm.rules import findings
 from gpucensus.sources.slurm.log import read_log
 from tests.slurm.support import amd_pair, machine_with_cpus, mixed, nvidia_pair, with_mig
-from tests.support import gpucensus
+from tests.support import PROJECT, gpucensus
 
 
 def verdicts(tmp_path, snapshot, gres, gres_conf, constrained=False):
@@ -273,3 +273,9 @@ def test_any_files_are_judged_or_refused(mixed_site, node_line, gres_lines):
     with contextlib.suppress(census.InputError):
         found = verdicts(*mixed_site, f"gpu:2 {node_line}", gres_conf)
         assert found == sorted(found, key=lambda said: ["error", "warning", "note"].index(said.split()[0]))
+
+
+def test_a_cause_that_doctor_and_slurms_rules_both_name_appears_once():
+    ticket = census.load(PROJECT / "tests/tickets/amd-product-name-empty.slurmd.txt")
+    found = census.diagnose(ticket).findings
+    assert [(each.id, each.severity) for each in found] == [("amd-product-name-empty", "error")]

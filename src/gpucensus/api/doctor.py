@@ -81,8 +81,13 @@ def conclude(snapshot: Snapshot) -> Diagnosis:
         return diagnosis
     from gpucensus.slurm.rules import findings
 
+    slurms = findings(snapshot, inventory)
+    # Where both name one cause, Slurm's finding also says what it costs.
+    graver = {found.id for found in slurms if found.severity == "error"}
+    own = tuple(found for found in diagnosis.findings if found.id not in graver)
+    more = tuple(found for found in slurms if all(found.id != other.id for other in own))
     # A lost GPU is the cause of whatever Slurm then says, so its finding stays first.
-    return replace(diagnosis, findings=ranked(diagnosis.findings + findings(snapshot, inventory)))
+    return replace(diagnosis, findings=ranked(own + more))
 
 
 def root_cause(snapshot: Snapshot, timeout: float = TIMEOUT) -> Finding | None:

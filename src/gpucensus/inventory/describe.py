@@ -163,7 +163,10 @@ def _add_driver(facts: Facts, snapshot: Snapshot, card: Card) -> None:
     managers = [sighting.view for sighting in reversed(card.sightings) if sighting.view.api in ("nvml", "rsmi")]
     facts.choose("driver_version", versions + [(v.api, snapshot.probes[v.probe].driver_version) for v in managers])
     firmware = [("procfs", card.nvidia and card.nvidia.firmware), ("sysfs", function and function.firmware)]
-    facts.choose("firmware", [*firmware, *_said(card.sightings, "firmware")])
+    if (
+        version := facts.choose("firmware", [*firmware, *_said(card.sightings, "firmware")])
+    ) and card.vendor == "nvidia":
+        facts.values["firmware"] = version.upper()  # as NVML spells it; procfs has small letters
 
 
 def _credit_bus_tool(facts: Facts, snapshot: Snapshot) -> None:
@@ -187,6 +190,7 @@ def _uuid_claims(card: Card, own: list[Sighting]) -> Iterator[Claim]:
         yield from _said(own, "uuid", "nvml")
         yield "procfs", card.nvidia and card.nvidia.uuid
         yield from _said(own, "uuid", "cuda", "level-zero")
+        yield from ((s.view.api, s.seen.uuid) for s in own if (s.view.platform or "").startswith("NVIDIA"))
     if card.pci is None:
         yield from _said(own, "uuid")
 

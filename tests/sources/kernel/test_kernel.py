@@ -208,3 +208,8 @@ def test_cores_that_overlap_are_unknown(machine):
     for cpu in (0, 1):
         machine.write(f"sys/devices/system/cpu/cpu{cpu}/topology", physical_package_id=0, thread_siblings_list="2-9")
     assert gpucensus.load(machine.root).cpu.cores is None
+
+
+def test_a_zeroed_window_that_every_gpu_has_is_unassigned(machine):
+    machine.pci(ADDRESS, 0x10DE, 0x1B38, resource="0x4000 0x7fff 0x40200" + "\n0x0 0x0 0x0" * 5)
+    assert function(machine).bars == (Bar(0, 0x4000, 0x4000), Bar(1, 0, 0))

@@ -185,3 +185,4 @@ def test_an_sosreport_gives_what_its_commands_printed(tmp_path):
     [gpu] = gpucensus.devices(seen, kind="gpu")
     assert (gpu.pci, gpu.pci_id, gpu.driver, gpu.sources["pci_id"]) == ("0000:3b:00.0", "10de:1eb8", "nvidia", "lspci")
     assert gpucensus.diagnose(seen).cause.id == "nvidia-driver-library-mismatch"
+    assert load(tmp_path, packed(machine.root, "sosreport")) == seen

@@ -200,10 +200,11 @@ def _skipped(case: Case, manifest: Manifest, evidence: list[str]) -> Claim:
 )
 def duplicate(case: Case) -> Iterator[Claim]:
     groups: dict[str, list[Manifest]] = {}
-    for manifest in icds(case):
+    repeats = list(_listed_twice(case))
+    # The variable may repeat a file's driver on purpose, and the loaders that read it skip a library seen before.
+    for manifest in (each for each in icds(case) if repeats or each.path != _BY_VARIABLE):
         if manifest.library and manifest.found is not False and not manifest.foreign:
             groups.setdefault(manifest.real or posixpath.basename(manifest.library), []).append(manifest)
-    repeats = list(_listed_twice(case))
     twins = {library: group for library, group in groups.items() if len(group) > 1}
     for library, group in twins.items():
         yield warning(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from gpucensus.model.address import address_order, parse_address
 from gpucensus.model.cpulist import format_cpus, parse_cpus
@@ -16,7 +17,7 @@ DEVICES = "/sys/bus/pci/devices"
 _NVSWITCH = (0x0680, 0x10DE)
 _IDS = ("vendor", "device", "subsystem_vendor", "subsystem_device")
 _MODALIAS = re.compile(r"pci:v(\w{8})d(\w{8})sv(\w{8})sd(\w{8})bc(\w\w)sc(\w\w)")
-_IORESOURCE_MEM = 0x200
+_IORESOURCE_MEM, _IORESOURCE_MEM_64 = 0x200, 0x100000
 _ASLEEP = {"suspended": True, "suspending": True, "active": False}
 
 
@@ -162,15 +163,18 @@ def _serial(root: Root, folder: str) -> str | None:
 
 def _bars(root: Root, folder: str) -> tuple[Bar, ...] | None:
     lines = (root.text(f"{folder}/resource") or "").splitlines()[:6]  # the ROM and VF windows follow
-    bars = []
-    for number, line in enumerate(lines):
-        row = [value for word in line.split() if (value := to_number(word, 16)) is not None]
-        if len(row) != 3:
-            return None
-        start, end, flags = row
+    rows = [[value for word in line.split() if (value := to_number(word, 16)) is not None] for line in lines]
+    return tuple(bars_of(rows)) if rows and all(len(row) == 3 for row in rows) else None
+
+
+def bars_of(rows: list[list[int]]) -> Iterator[Bar]:
+    """Linux zeroes a window that it could not place. An unused one reads the same, but every GPU has its first two."""
+    needed = (0, 2 if rows[0][2] & _IORESOURCE_MEM_64 else 1) if rows[0][2] else (0,)
+    for position, (start, end, flags) in enumerate(rows):
         if flags & _IORESOURCE_MEM and end > start:
-            bars.append(Bar(number, start, end - start + 1))
-    return tuple(bars) if lines else None
+            yield Bar(position, start, end - start + 1)
+        elif position in needed and not flags:
+            yield Bar(position, 0, 0)
 
 
 def _graphics_core(root: Root, folder: str) -> tuple[int, int, int] | None:

@@ -25,11 +25,12 @@ _KEPT = re.compile(
       | (?: usr/ )? lib/modules/[^/]+/modules\.(?: dep | builtin )
       | lib  # often a link into /usr
       | (?: var/log | sos_commands/kernel ) / dmesg
+      | sos_commands / (?: pci/lspci_-nnvv | nvidia/nvidia-smi_(?: -q | --list-gpus ) )
       | (?: usr | opt | var ) /.*/ (?: pci | amdgpu ) \.ids
     ) ) $""",
     re.VERBOSE,
 )
-_LARGE = ("/proc/cpuinfo", "/pci/devices", ".ids", "/dmesg", "/modules.dep", "/modules.builtin")
+_LARGE = ("/proc/cpuinfo", "/pci/devices", ".ids", "/dmesg", "/modules.dep", "/modules.builtin", "_-nnvv", "_-q")
 _PAGE = 4096
 _INNER_ARCHIVE = re.compile(r"(/[^/]+){1,2}\.(tar|tgz|txz|tar\.(gz|xz|bz2|zst))")
 

@@ -45,7 +45,9 @@ from .trials import arranged, unrolled
 
 _MOST_COMMANDS = 2000  # that bear on GPUs, and differ in what they printed
 _SLURM_WORDS = ("gres", "slurm", "autodetect", "name=gpu", "gpu/nvml", "gpu/rsmi", "that lib")
-_SLURM_ON_GPUS = re.compile("gres|Gres|GRES|gpu|GPU|autodetect|that lib|the build|slurmd version|slurmd started")
+_SLURM_ON_GPUS = re.compile(
+    "gres|Gres|GRES|gpu|GPU|autodetect|that lib|the build|slurmd version|slurmd started|MultipleFiles|set to IDLE"
+)
 
 _MESSAGES, _SLURM = "driver and runtime messages", "Slurm"
 _READERS: tuple[tuple[str, Callable[[Block], Iterable[Snapshot]]], ...] = (

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from gpucensus.model.kernel import Bar, Bus, KfdNode, Module, NvidiaDriver, NvidiaGpu, PciFunction
+from gpucensus.model.kernel import Bus, KfdNode, Module, NvidiaDriver, NvidiaGpu, PciFunction
 from gpucensus.model.snapshot import Host, Snapshot
 from gpucensus.model.system import System
 
 from ...kernel.modules import MODULES
-from ...kernel.pci import format_unique_id
+from ...kernel.pci import bars_of, format_unique_id
 from ...probes.child import spelling
 from ..blocks import Block
 from ..fields import ADDRESS, Record, address, evidence, known, line, number, records, yes
@@ -26,7 +26,6 @@ _PCI_FILE = re.compile(rf"/({ADDRESS})/(\w+)$", re.IGNORECASE)
 _PCI_ASKED = re.compile(rf"/({ADDRESS})/(driver|config)\b|setpci .*-s ?({ADDRESS})", re.IGNORECASE)
 _DRIVER_LINK = line(rf"(?:\S*/drivers/)?({'|'.join(MODULES)}|vfio-pci|pci-stub)")
 _ALL_ONES = line(r"(?:0+:? )?(?:ff ?){2,}(?: \|?\.+\|?)?")
-_IORESOURCE_MEM, _IORESOURCE_MEM_64 = 0x200, 0x100000
 
 
 def read_nvidia(block: Block) -> Iterator[Snapshot]:
@@ -120,15 +119,7 @@ def _function(pci: str, attribute: str, content: str) -> PciFunction | None:
         return PciFunction(pci, driver_override=first)
     if attribute == "resource":
         rows = re.findall(r"^0x([0-9a-f]{16}) 0x([0-9a-f]{16}) 0x([0-9a-f]{16})$", content, re.MULTILINE)[:6]
-        return PciFunction(pci, bars=tuple(_bars([[int(word, 16) for word in row] for row in rows]))) if rows else None
+        return (
+            PciFunction(pci, bars=tuple(bars_of([[int(word, 16) for word in row] for row in rows]))) if rows else None
+        )
     return None
-
-
-def _bars(rows: list[list[int]]) -> Iterator[Bar]:
-    """Linux zeroes a window that it could not place. An unused one reads the same, but every GPU has its first two."""
-    needed = (0, 2 if rows[0][2] & _IORESOURCE_MEM_64 else 1) if rows[0][2] else (0,)
-    for position, (start, end, flags) in enumerate(rows):
-        if flags & _IORESOURCE_MEM and end > start:
-            yield Bar(position, start, end - start + 1)
-        elif position in needed and not flags:
-            yield Bar(position, 0, 0)
