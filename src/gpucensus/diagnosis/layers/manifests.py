@@ -72,7 +72,7 @@ def crashes(case: Case) -> Iterator[Claim]:
             confirmed=True,
             blocks=["opencl"],
         )
-    if not culprits:
+    if not culprits and not _twins(case):  # a driver that is loaded twice explains a crash
         library = first(*(message.path for message in traces))
         named = [each for each in icds(case) if library and _stem(each.library) == _stem(library)]
         advice = "# No driver fails alone, so update the loader, libOpenCL." if outcomes else None
@@ -199,22 +199,27 @@ def _skipped(case: Case, manifest: Manifest, evidence: list[str]) -> Claim:
     one card as two. Two equal cards are not duplicates, nor is one card under two different platforms.""",
 )
 def duplicate(case: Case) -> Iterator[Claim]:
-    groups: dict[str, list[Manifest]] = {}
-    repeats = list(_listed_twice(case))
-    # The variable may repeat a file's driver on purpose, and the loaders that read it skip a library seen before.
-    for manifest in (each for each in icds(case) if repeats or each.path != _BY_VARIABLE):
-        if manifest.library and manifest.found is not False and not manifest.foreign:
-            groups.setdefault(manifest.real or posixpath.basename(manifest.library), []).append(manifest)
-    twins = {library: group for library, group in groups.items() if len(group) > 1}
+    twins, repeats = _twins(case), list(_listed_twice(case))
+    broken = [answer(probe) for probe in case.probes("opencl") if probe.status in ("crashed", "timeout")]
     for library, group in twins.items():
         yield warning(
             f"{len(group)} .icd files name the OpenCL driver {library}.",
-            evidence=[*(f"{each.path}: {each.library}" for each in group), *repeats],
+            evidence=[*(f"{each.path}: {each.library}" for each in group), *repeats, *broken],
             fix=[_disable(each) for each in sorted(group, key=lambda each: each.path)[1:]],
         )
     if repeats and not twins:
         fix = [f"grep -r . {SYSTEM_FOLDER}  # keep one file for each driver"]
         yield warning("An OpenCL platform is listed twice.", evidence=repeats, fix=fix)
+
+
+def _twins(case: Case) -> dict[str, list[Manifest]]:
+    groups: dict[str, list[Manifest]] = {}
+    repeats = any(_listed_twice(case))
+    # The variable may repeat a file's driver on purpose, and the loaders that read it skip a library seen before.
+    for manifest in (each for each in icds(case) if repeats or each.path != _BY_VARIABLE):
+        if manifest.library and manifest.found is not False and not manifest.foreign:
+            groups.setdefault(manifest.real or posixpath.basename(manifest.library), []).append(manifest)
+    return {library: group for library, group in groups.items() if len(group) > 1}
 
 
 def _listed_twice(case: Case) -> Iterator[str]:

@@ -60,12 +60,13 @@ def _cut_off(case: Case, vendor: str, nodes: list[DeviceNode]) -> list[Device]:
 
 def _wanted(case: Case, vendor: str) -> bool:
     """Whether anything here means to compute on this vendor's GPUs."""
+    own = OWN_APIS[vendor]
     return (
-        case.installed(*OWN_APIS[vendor])
+        (case.installed(*own) and (case.disappoints(*own) or not case.works(*own)))  # what works is the host's
         or bool(case.said("program-sees-no-gpu", "no-gpu-runtime", "tool-not-found", "library-not-loaded"))
         or any(program.backend == _BACKENDS[vendor] for program in case.snapshot.programs)
         or (vendor == "nvidia" and case.environment.get("NVIDIA_VISIBLE_DEVICES") not in (None, "", "void", "none"))
-        or (not case.probes(*OWN_APIS[vendor]) and case.disappoints("opencl"))
+        or (not case.probes(*own) and case.disappoints("opencl"))
     )
 
 
@@ -188,6 +189,8 @@ def permission(case: Case) -> Iterator[Claim]:
         lost = case.failing(*apis_of(vendor))
         nodes = [node for node in _nodes(case, vendor) if node.error == "EACCES" or (lost and _shut_out(case, node))]
         cards = _cut_off(case, vendor, nodes)
+        if not nodes and case.cards(vendor) and not _nodes(case, vendor) and _works_for_another(case):
+            yield maybe("ls -l /dev/kfd /dev/dri /dev/nvidia*; id", blocks=["opencl"])
         # Under sudo it works, which is the very sign.
         if not nodes or not case.may_have(vendor) or (case.cards(vendor) and not cards and not lost):
             continue
@@ -204,13 +207,26 @@ def permission(case: Case) -> Iterator[Claim]:
 def _shut_out(case: Case, node: DeviceNode) -> bool:
     """By its mode and the user's groups, where opening it was not tried."""
     account = case.system.account
-    if node.usable is not None or node.mode is None or node.mode & 0o006 == 0o006 or not account or account.uid == 0:
+    if node.usable is not None or node.mode is None or node.mode & 0o006 == 0o006:
         return False
+    if not account or account.uid == 0:
+        return not account and _works_for_another(case)
     if node.mode & 0o060 != 0o060:
         return True
     if node.gid is not None and account.gids is not None:
         return node.gid not in account.gids
     return node.group is not None and account.groups is not None and node.group not in account.groups
+
+
+def _works_for_another(case: Case) -> bool:
+    """Root's answer stands before the user's."""
+    answers = (case.probes(api) for api in COMPUTE_APIS)
+    return any(
+        any(p.status == "ok" and (case.gpus_in(p) or p.platforms) for p in probes[:-1])
+        and not case.gpus_in(probes[-1])
+        and (probes[-1].status == "failed" or any(map(case.gpus_in, probes)))
+        for probes in answers
+    )
 
 
 def _described(node: DeviceNode) -> str:

@@ -64,9 +64,11 @@ def intel_runtime_missing(case: Case) -> Iterator[Claim]:
     present = [each.path for each in icds(case) if vendor_of(each) == "intel"]
     present += [each.path for each in case.libraries("libigdrcl.so", "libze_intel_gpu.so.1") if each.path]
     present += [name for name in case.system.packages if re.match(r"intel-(?:opencl|compute-runtime)", name)]
+    platforms = (platform.name or "" for probe in case.probes("opencl") for platform in probe.platforms)
+    present += [name for name in platforms if re.match(r"Intel.*Graphics", name)]  # somebody got the GPU's platform
     for gpu in cards if asked else ():
         legacy = gpu.arch is None and gpu.memory_shared  # the tables have architectures from Gen12 on
-        if present and (not legacy or any("legacy" in name for name in present)):
+        if present and (not legacy or any(re.search("legacy|Graphics", name) for name in present)):
             continue
         packages = {"debian": "intel-opencl-icd", "redhat": "intel-compute-runtime", "arch": "intel-compute-runtime"}
         what = "Intel's compute runtime" + " (for Gen8 to Gen11, its legacy1 packages)" * bool(legacy)

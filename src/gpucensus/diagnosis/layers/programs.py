@@ -99,6 +99,10 @@ def no_gpu_support(case: Case) -> Iterator[Claim]:
     programs = [p for p in case.snapshot.programs if p.backend or (p.runtime == "" and needs_cuda)]
     if reports and not any(program.backend in ("cpu", None) for program in programs):
         programs.append(Program(reports[0].module, backend="cpu"))
+    control = case.snapshot.node("/dev/nvidiactl") or case.snapshot.node("/dev/kfd")
+    given_none = case.container and control and control.error == "ENOENT"
+    if given_none and not (reports or case.probes("cuda", "hip")):  # a CPU's build suits such a container
+        return
     for program in programs:
         built_for = _VENDOR_OF_BACKEND.get(program.backend or "")
         if (built_for and (case.cards(built_for) or not cards)) or not (cards or case.may_have("nvidia")):
@@ -206,13 +210,15 @@ def igpu_selected(case: Case) -> Iterator[Claim]:
     blamed = bool(named) and named <= {*_INTEGRATED, *(gpu.arch for gpu in small)} - {gpu.arch for gpu in cards}
     if not cards:
         return
-    if reports and small and not named:
+    crashes = [] if overrides(case) else case.said("memory-fault")
+    if (reports or crashes) and small and not named:
         current = {str(message.code) for message in reports if message.code is not None}
-        masked = case.environment.get("HIP_VISIBLE_DEVICES") or case.environment.get("ROCR_VISIBLE_DEVICES")
         blamed = (
             (bool(unfit) and all(gpu in small for _, gpu, _ in unfit))
             or (bool(current) and current <= set(map(_agent_index, small)))
-            or bool(masked and case.said("program-computed") and not overrides(case))  # it runs on one of them alone
+            or (_runs_when_masked(case) and not overrides(case))
+            # A program that names both and then crashes has spread its work over them.
+            or (not reports and all(map(_agent_index, small + cards)) and not case.surveyed)
         )
     if blamed:
         names = [gpu.uuid if gpu.uuid and gpu.uuid.startswith("GPU-") else _agent_index(gpu) for gpu in cards]
@@ -220,12 +226,22 @@ def igpu_selected(case: Case) -> Iterator[Claim]:
         yield error(
             "The program picked the integrated GPU, which it has no code for, in place of the card.",
             small + cards,
-            evidence=[*lines(reports), *(f"{title(gpu)} is {gpu.arch or 'there too'}" for gpu in small + cards)],
+            evidence=[
+                *lines(reports + crashes),
+                *(f"{title(gpu)} is {gpu.arch or 'there too'}" for gpu in small + cards),
+            ],
             fix=mask or ["# Set ROCR_VISIBLE_DEVICES to the card's UUID, which rocminfo shows."],
             blocks=["hip"],
         )
-    elif reports and small and not named and not unfit:
+    elif (reports or crashes) and small and not named and not unfit:
         yield maybe("gpucensus fits PROGRAM")
+
+
+def _runs_when_masked(case: Case) -> bool:
+    names = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+    trials = [trial.outcome for name in names if (trial := case.experiment("set", name, "hip"))]
+    computed = case.said("program-computed") and any(map(case.environment.get, names))
+    return bool(computed) or any(outcome and outcome.status == "ok" and outcome.devices for outcome in trials)
 
 
 def _agent_index(gpu: Device) -> str | None:
@@ -246,11 +262,14 @@ def xnack_mismatch(case: Case) -> Iterator[Claim]:
     for program in case.snapshot.programs:
         for gpu in known:
             own = [target for target in program.targets or () if target.partition(":")[0] == gpu.arch]
-            mode = next((each for each in gpu.features if each.startswith("xnack")), "xnack-" if reports else None)
+            # Where the GPU's mode is not stated, a refusal shows that it is not the code's.
+            built_off = len(known) == 1 and all("xnack-" in target for target in own)
+            implied = ("xnack+" if built_off else "xnack-") if reports else None
+            mode = next((each for each in gpu.features if each.startswith("xnack")), implied)
             opposite = "xnack+" if mode == "xnack-" else "xnack-"
             if own and mode and all(opposite in target for target in own) and not case.said("program-computed"):
                 yield error(
-                    f"The program's {gpu.arch} code is for {opposite}, and the GPU runs with {mode}.",
+                    f"The program's {gpu.arch} code is for {opposite}, and the GPU does not run in that mode.",
                     [gpu.device] if gpu.device else [each for each in case.cards("amd") if each.arch == gpu.arch],
                     evidence=[f"{_name(program)} has code for {listing(own)}", *lines(reports)],
                     fix=[

@@ -38,6 +38,8 @@ _FILLER = (
     r"(?i:[ :=>,'(\[-]|return(?:ed|s)?|fail(?:ed|s)?|gives?|with|error|code|results?|status|rc"
     r"|in(?= UNK)|UNKNOWN_CUDA_ERROR){0,16}"
 )
+# Before CUDA 10.1 the runtime numbered this one 30. deviceQuery prints the words after an arrow.
+_UNKNOWN_ERROR = r"(?:(?:init\w* CUDA|CUDA init\w*|cuInit failed):|^->|\(30(?: vs\. 0)?\)(?: :)?) +unknown error"
 _NVML_ERRORS = {
     4: ("NVML_ERROR_NO_PERMISSION", "Insufficient Permissions", "NoPermission"),
     9: ("NVML_ERROR_DRIVER_NOT_LOADED", "Driver Not Loaded", "DriverNotLoaded"),
@@ -95,7 +97,7 @@ def _cuda_signs() -> Iterator[Sign]:
         "Error: [", lambda seen: _cuda_error(seen, int(seen.groups["code"])), r"(?:Cuda\w+|Linker)Error: \[" + _CODE
     )
     yield Sign("Unsupported .version", lambda seen: _cuda_error(seen, 222))  # the driver's PTX compiler
-    yield Sign(": unknown error", lambda seen: _cuda_error(seen, 999), r"(?:init\w* CUDA|CUDA init\w*): unknown error")
+    yield Sign(" unknown error", lambda seen: _cuda_error(seen, 999), _UNKNOWN_ERROR)
 
 
 def _nvml_signs() -> Iterator[Sign]:
@@ -133,7 +135,8 @@ def _targets(seen: Sighted) -> Program:
 def _not_loaded(seen: Sighted) -> Message:
     line = seen.line.lower()
     vulkan = any(word in line for word in ("loader message", "loader_", "vulkan", "icd json"))
-    loader = "vulkan" if vulkan else "opencl" if re.search(r"\bicd\b|_icd", line) else None
+    opencl = re.search(r"\bicd\b|_icd|libamdocl|libigdrcl|libnvidia-opencl", line)
+    loader = "vulkan" if vulkan else "opencl" if opencl else None
     return Message("library-not-loaded", seen.line, module=loader, path=seen.groups["path"])
 
 
@@ -236,6 +239,9 @@ SIGNS = (
     says("built-without-gpu", "Torch not compiled with XPU enabled", module="torch"),
     says("built-without-gpu", "CUDA-enabled jaxlib is not installed", module="jax"),
     says("program-sees-no-gpu", "is_available()", r"is_available\(\)[^\n]*\n(?:[^\n]* )?False\b", below=1),
+    says(
+        "program-sees-no-gpu", "o CUDA device", r"\b[Nn]o CUDA devices?(?: (?:were |was )?(?:found|detected|avail)|$)"
+    ),
     says("program-computed", "device='cuda:", r"tensor\("),
     says("program-computed", "Result = PASS"),
     # The dynamic linker

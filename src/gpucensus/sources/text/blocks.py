@@ -41,7 +41,7 @@ _PROMPT = re.compile(
 )
 _MATTERS = re.compile(
     rf"\b(?:{_TOOLS}|ldd|modinfo|dkms|pgrep|pidof|docker|podman|kubectl|apptainer|singularity|hipcc|nvcc|clang|torch)\b"
-    r"|\b(?:tensorflow|openvino|deviceQuery|strings|setpci|virsh|qm|aticonfig)\b"
+    r"|\b(?:tensorflow|openvino|deviceQuery|strings|readelf|setpci|virsh|qm|aticonfig)\b"
     r"|/(?:dev|sys|proc|modules)\b|\.(?:so|icd|ko|dockerenv|containerenv)|modprobe\.d|OpenCL|vulkan|nvidia|[Xx]\]?org"
     r"|(?:CUDA|NVIDIA|ROCR|HIP|GPU|HSA|ZE|ONEAPI|OCL|RUSTICL|VK|LD|CONDA|SLURM)_|DISPLAY|COMPUTE"
 )

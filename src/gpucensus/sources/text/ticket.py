@@ -84,7 +84,7 @@ _READERS: tuple[tuple[str, Callable[[Block], Iterable[Snapshot]]], ...] = (
     ("services", host.read_services),
 )
 #: What these find stands in any terminal's text, and says nothing about GPUs by itself.
-_CONTEXT = (host.read_kernel, host.read_container)
+_CONTEXT = (host.read_kernel, host.read_container, errors.read_crash)
 READABLE = (*dict.fromkeys(name for name, _ in _READERS), _SLURM)
 
 

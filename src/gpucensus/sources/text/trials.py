@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from .lines.variables import Variables, as_evidence, for_this_command
 
 _ICD_NAMED = line(r"[-=#* ]{0,12}([\w/.-]+\.icd)[-=>:#* ]{0,12}([a-z =:]{0,12}\d{1,3})?")  # perhaps with an exit status
 
+_FAILED = re.compile(r"Error\b|\berror:|Traceback")
 _SUCCESSES = ("program-computed", "program-sees-gpu")
 
 #: A block, and what was read from it.
@@ -48,18 +50,25 @@ def arranged(readings: Sequence[Reading]) -> list[Snapshot]:
     as_user = {probe.api for block, seen in plain if not _as_another(block) for probe in _probes(seen)}
     contained = {probe.api for _, seen in plain if _in_container(seen) for probe in _probes(seen)}
 
+    works_plainly = any(_found_a_gpu(seen) for _, seen in plain)
+    crashes_plainly = any(_crashed(seen) for _, seen in plain)
+
     earlier: list[Snapshot] = []  # what a later value may replace
     found: list[Snapshot] = []
     for (block, seen), changed in zip(readings, changes, strict=True):
         probes = _probes(seen)
         # When only the change makes it fail, the change is what the ticket is about.
-        if changed and any(p.api in usual and _standing(p) >= _standing(usual[p.api]) for p in probes):
+        spared = crashes_plainly and probes and not _crashed(seen) and all(p.status == "ok" for p in probes)
+        if changed and (spared or any(p.api in usual and _standing(p) >= _standing(usual[p.api]) for p in probes)):
             found += [
                 replace(each, probes=(), experiments=tuple(_trial(changed, probe) for probe in each.probes))
                 for each in seen
             ]
             continue
         complained = any(message.kind not in _SUCCESSES for each in seen for message in each.messages)
+        if _hides_all(block, changed) and all(p.status == "ok" for p in probes) and (works_plainly or not complained):
+            found += [replace(each, messages=(), probes=()) for each in seen]  # it was meant to run on the CPU
+            continue
         (found if complained or probes else earlier).extend(as_evidence(changed))
         privileged = (as_user if _as_another(block) else set()) | (set() if _in_container(seen) else contained)
         aside = any(probe.status == "ok" and probe.api in privileged for probe in probes)
@@ -79,8 +88,19 @@ def _standing(probe: Probe) -> int:
     return 0 if probe.status != "ok" else 1 if probe.complete and not (probe.devices or probe.platforms) else 2
 
 
+def _hides_all(block: Block, changed: Variables) -> bool:
+    """For this command alone: a container's or a shell's variables last for the commands below."""
+    masks = [value for name, value in changed.items() if name.endswith("_VISIBLE_DEVICES")]
+    lasts = block.run("docker", "podman", "bash", "sh", "salloc")
+    return any(mask in ("", "-1") for mask in masks) and not lasts and not _FAILED.search(block.text[-2000:])
+
+
 def _found_a_gpu(seen: list[Snapshot]) -> bool:
     return any(message.kind in _SUCCESSES for each in seen for message in each.messages)
+
+
+def _crashed(seen: list[Snapshot]) -> bool:
+    return any(message.kind == "memory-fault" and message.code is None for each in seen for message in each.messages)
 
 
 def _as_another(block: Block) -> bool:

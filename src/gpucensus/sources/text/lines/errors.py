@@ -13,10 +13,15 @@ from ..blocks import Block
 from ..fields import answer, evidence, line
 from .printed import printed
 
+CRASH = line(r"segmentation fault(?: \(core dumped\))?")
+
 _NO_BINARY_FOR_GPU = 209  # in CUDA and in HIP
 _BETWEEN = r"(?:\(\S{0,20}\))?[a-zA-Z :=>,'(\[-]{1,40}?(?<!\w)"
 _NO_CODE = re.compile(rf"(?:CUDA|Cuda|cuda|HIP|hip) ?(?:[Ee]rror|failure){_BETWEEN}{_NO_BINARY_FOR_GPU}\b(?![.:]\d)")
 _UNAVAILABLE = line(r"((?:is )?cuda available: false|num gpus available: 0)")
+_STARTED = re.compile(r"\b(?:(?:docker|podman) run|(?:apptainer|singularity) (?:run|exec))\b")
+_PASSES_GPUS = re.compile(r"--(?:gpus|runtime|device|privileged|nv)|nvidia-docker|NVIDIA_VISIBLE_DEVICES")
+_NO_LIBCUDA = ("driver version is insufficient", "cudaErrorInsufficientDriver", "Found no NVIDIA driver")
 #: What it means when a line of Python prints this value for this call.
 _PRINTED: dict[tuple[str, str], MessageKind] = {
     ("is_available", "False"): "program-sees-no-gpu",
@@ -42,6 +47,12 @@ def read(block: Block) -> Iterator[Snapshot]:
     if str(_NO_BINARY_FOR_GPU) in text and (found := _NO_CODE.search(text)):
         api = "hip" if found[0].lower().startswith("hip") else "cuda"
         yield evidence(messages=(Message("no-code-for-gpu", _line_of(found), module=api),))
+    if (
+        _STARTED.search(block.command)
+        and not _PASSES_GPUS.search(block.command)
+        and any(s in text for s in _NO_LIBCUDA)
+    ):
+        yield evidence(messages=(Message("no-gpu-runtime", f"no option passes a GPU in: {block.command}"),))
     for said in _UNAVAILABLE.findall(text)[-1:]:
         yield evidence(messages=(Message("program-sees-no-gpu", said),))
     for call, value in printed(block).items():
@@ -54,6 +65,12 @@ def read(block: Block) -> Iterator[Snapshot]:
             yield answer(
                 Probe(api, "failed", error=Failure(call, int(found[1], 0), message=_line_of(found)), complete=False)
             )
+
+
+def read_crash(block: Block) -> Iterator[Snapshot]:
+    """The shell's last word on a program."""
+    if "Segmentation fault" in block.text and not block.run("clinfo") and (crash := CRASH.search(block.text)):
+        yield evidence(messages=(Message("memory-fault", crash[0].strip()),))
 
 
 def _line_of(found: re.Match[str]) -> str:

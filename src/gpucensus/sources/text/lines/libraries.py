@@ -1,4 +1,4 @@
-"""Which file has a GPU library's name: ldd, ldconfig -p, readlink, whereis, /proc/PID/maps, strace and LD_DEBUG."""
+"""Which file has a GPU library's name: ldd, ldconfig -p, readlink, whereis, /proc/PID/maps, strace, LD_DEBUG, Numba."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ _LOADED = line(
     rf"(?:[0-9a-f]+-[0-9a-f]+ [-rwxp]{{4}} \S+ \S+ \d+ |\d+: calling init: )(/\S*/{_FILE})"
     rf'|(?:\[pid \d+\] |\d+ )?open(?:at)?\((?:at_fdcwd, )?"(/\S*/{_FILE})", [^)\n]*\) = \d+'
 )
+_NUMBA = line(rf"mapped libcuda\.so paths:((?:\n/\S*/{_FILE}){{1,8}})")
 _PATH = line(rf"(\S*{_FILE})")
 
 
@@ -57,8 +58,10 @@ def _resolved(block: Block) -> Iterator[Library]:
     for name, path in _LDD.findall(block.text):
         if library_name(name) or not path:  # whatever a driver lacks keeps it from loading
             yield Library(name, path or None, loaded=bool(path) or None, needed_by=asked)
-    for paths in _LOADED.findall(block.text):
-        path = "".join(paths)
+    mapped = ["".join(paths) for paths in _LOADED.findall(block.text)]
+    mapped += [path for listed in _NUMBA.findall(block.text) for path in listed.split()]
+    mapped += _PATH.findall(block.text) if "/maps" in block.command else []  # cut to the last column
+    for path in mapped:
         if soname := library_name(posixpath.basename(path)):
             yield Library(soname, path, loaded=True, real=path if re.search(r"\.so\.\d+\.", path) else None)
 

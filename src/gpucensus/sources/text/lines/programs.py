@@ -77,7 +77,7 @@ def _built(block: Block) -> Iterator[Program]:
     targets = [f"{'compute' if kind.lower() == 'ptx' else 'sm'}_{number}" for kind, number in dumped]
     targets += [found[0] for name in _BUNDLED.findall(block.text) if (found := _TARGET.match(name))]
     targets += [target for named in _CMAKE.findall(block.text) for target in _TARGET.findall(named)]
-    if block.run("strings"):
+    if block.run("strings", "readelf", "llvm-readelf", "llvm-readobj", "llvm-objdump"):
         targets += re.findall(r"amdgcn-amd-amdhsa--(gfx\w+(?::\w+[+-])*)", block.text)
     elif block.run("hipcc", "clang++", "amdclang++"):
         targets += _TARGET.findall(block.command)

@@ -28,6 +28,7 @@ from ..fields import (
     uuid,
     yes,
 )
+from ..lines.errors import CRASH
 from ..names import kind_from_name, vendor_from_name
 
 # Each property's labels: in the report, then in --raw and --json, then (with a colon) in AMD's program.
@@ -102,6 +103,8 @@ def read(block: Block) -> Iterator[Snapshot]:
             unbroken = bool(command and command.filters) and any(block.shows("clinfo", each) for each in _ONCE_A_DEVICE)
             if probe := _from_report(pairs, repeats=repeats, unbroken=unbroken):
                 yield answer(probe)
+    if command and (crash := CRASH.search(block.text)):  # perhaps halfway through its report
+        yield answer(Probe("opencl", "crashed", error=Failure(message=crash[0].strip()), complete=False))
 
 
 def _list(block: Block, items: list[tuple[str, str, str]]) -> Iterator[Snapshot]:
