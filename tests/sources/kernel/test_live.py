@@ -44,9 +44,9 @@ def test_sockets_and_cores_are_those_that_hwloc_counts():
 
 
 def test_a_node_that_is_missing_or_forbidden_denies_its_card(machine):
+    powerless = [*machine.mounted(), need_program("setpriv"), "--bounding-set=-all", "--inh-caps=-all"]
     os.chown(machine.node("kfd", 0o660), 4242, 4242)
     (machine.root / "dev/dri/renderD129").unlink()
-    powerless = [*machine.mounted(), need_program("setpriv"), "--bounding-set=-all", "--inh-caps=-all"]
     assert [(gpu["access"], gpu["sources"]["access"]) for gpu in gpus("--quick", prefix=powerless)] == [
         ("granted", "device nodes"),
         ("denied", "/dev/kfd: EACCES"),

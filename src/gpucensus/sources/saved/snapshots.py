@@ -25,7 +25,7 @@ class _Header(msgspec.Struct):
 
 def find_snapshot(text: str) -> bytes | None:
     """The document in `text`, less any prompt, banner or other JSON around it. None when it holds none of ours."""
-    start = _OBJECT.search(text)
+    start = _OBJECT.search(text) if '"schema"' in text else None  # a log is ruled out quickly
     if not start or not (key := _SCHEMA_KEY.search(text, start.end())):
         return None
     offset, end = start.end(), 0
