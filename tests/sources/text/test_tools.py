@@ -176,7 +176,16 @@ def test_amd_smi(gpus, text):
     assert gpus(text, "pci", "name", "memory") == [("0000:43:00.0", "AMD Instinct MI210", 65520 * MIB)]
 
 
-@pytest.mark.parametrize(("printed", "arch"), [("gfx9010", "gfx90a"), ("gfx11001", "gfx1101"), ("gfx1030", "gfx1030")])
+@pytest.mark.parametrize(
+    ("printed", "arch"),
+    [
+        ("gfx9010", "gfx90a"),
+        ("gfx9008", "gfx908"),
+        ("gfx9402", "gfx942"),
+        ("gfx11001", "gfx1101"),
+        ("gfx1030", "gfx1030"),
+    ],
+)
 def test_rocm_smi_misprints_the_target(gpus, printed, arch):
     assert gpus(f"GPU[0] : GFX Version: {printed}\n", "arch") == [(arch,)]
 

@@ -126,20 +126,20 @@ def force_probe_needed(case: Case) -> Iterator[Claim]:
 @rule(
     "vfio-pci-bound",
     """The card is reserved for a virtual machine, so no driver of the host's can use it. On a hypervisor that is the
-    point, and this is a note. It is a warning when a program or nvidia-smi looks for a GPU here, no other is left,
-    and no guest is seen to have it.""",
+    point, and this is a note. It is a warning when a program looks for a GPU here, no other is left, and no guest is
+    seen to have it. nvidia-smi, which monitors call everywhere, counts only where no option shows the reservation.""",
 )
 def reserved_for_guests(case: Case) -> Iterator[Claim]:
     reports = [message for message in case.said("held-by") if message.module in _FOR_GUESTS]
     cards = [gpu for gpu in case.gpus if gpu.driver in _FOR_GUESTS]
     if not cards and not reports:
         return
-    wanted = case.failing("cuda", "nvml", "hip", "hsa") or bool(case.said("no-devices"))
-    wanted = wanted and not case.system.services.get("qemu")
     options = [p for p in case.snapshot.kernel_parameters or () if p.startswith(_FOR_GUESTS)]
     options += [
         f"{r.path}: options {r.module} {r.argument}" for r in case.system.modprobe_rules if r.module in _FOR_GUESTS
     ]
+    asked = not options and (case.disappoints("nvml") or case.said("no-devices"))
+    wanted = (asked or case.failing("cuda", "hip", "hsa")) and not case.system.services.get("qemu")
     yield (warning if wanted and not case.works("cuda", "nvml", "hip", "hsa") else note)(
         "The GPU is reserved for virtual machines.",
         cards or [message.pci for message in reports if message.pci],

@@ -200,7 +200,8 @@ def _integrated(gpu: Device) -> bool:
 @rule(
     "amd-igpu-selected",
     """ROCm lists the processor's integrated GPU beside the card, and a program that has no code for it fails, though it
-    has code for the card. An idle integrated GPU is harmless, and on a machine without a card it is the one to use.""",
+    has code for the card, or it crashes as it spreads its work over both. An idle integrated GPU is harmless,
+    and on a machine without a card it is the one to use.""",
 )
 def igpu_selected(case: Case) -> Iterator[Claim]:
     cards = [gpu for gpu in case.cards("amd") if not _integrated(gpu)]

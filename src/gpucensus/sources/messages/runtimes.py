@@ -39,7 +39,9 @@ _FILLER = (
     r"|in(?= UNK)|UNKNOWN_CUDA_ERROR){0,16}"
 )
 # Before CUDA 10.1 the runtime numbered this one 30. deviceQuery prints the words after an arrow.
-_UNKNOWN_ERROR = r"(?:(?:init\w* CUDA|CUDA init\w*|cuInit failed):|^->|\(30(?: vs\. 0)?\)(?: :)?) +unknown error"
+_UNKNOWN_ERROR = (
+    r"(?:(?:init\w* CUDA|CUDA init\w*|cuInit failed):|^->|\(30(?: vs\. 0)?\)(?: :)?|error=30 :) +unknown error"
+)
 _NVML_ERRORS = {
     4: ("NVML_ERROR_NO_PERMISSION", "Insufficient Permissions", "NoPermission"),
     9: ("NVML_ERROR_DRIVER_NOT_LOADED", "Driver Not Loaded", "DriverNotLoaded"),
@@ -156,6 +158,7 @@ _NO_CODE = (
     "hipErrorInvalidDeviceFunction",
     "invalid device function",
     "no kernel image is available",
+    "ROCm error: device kernel image is invalid",
     "CUDA_ERROR_NO_BINARY_FOR_GPU",
     "cudaErrorNoKernelImageForDevice",
     "is not compatible with the current PyTorch installation",
@@ -164,6 +167,7 @@ _NO_CODE = (
     "Cannot find CO in the bundle",
 )
 _LISTS_PLATFORMS = r"clinfo|clGetPlatformIDs|get_platforms|opencl_init"
+_NO_PLATFORM_THROWN = r"what\(\): +clGetPlatformIDs"
 _LIBRARY = r"(?P<path>(?<![\w/.+-])[\w/.+-]{1,200}\.so[\d.]{0,16})"
 
 SIGNS = (
@@ -171,6 +175,8 @@ SIGNS = (
     *_nvml_signs(),
     *_node_errors(),
     _fails("cuda", None, None, "Found no NVIDIA driver on your system"),
+    says("program-sees-no-gpu", "you might not have a CUDA gpu"),
+    says("program-sees-no-gpu", "CUDA: initialization error"),
     _fails("hip", 100, "hipErrorNoDevice", "hipErrorNoDevice"),
     _fails("hip", 100, "hipErrorNoDevice", "No HIP GPUs are available"),
     _fails("hip", 100, "hipErrorNoDevice", "no ROCm-capable device"),
@@ -181,6 +187,9 @@ SIGNS = (
     _fails(
         "opencl", -1001, "CL_PLATFORM_NOT_FOUND_KHR", "-1001", r"(?i)(?:clGet|opencl|platform).{0,80}(?<!\w)-1001\b"
     ),
+    # OpenVINO finds its GPUs through OpenCL.
+    _fails("opencl", None, None, "[GPU] ", r"(?i)no supported (?:OCL )?devices found|not initialized for 0 device"),
+    _fails("opencl", None, None, "Open VINO: CPU", r"devices for Open VINO: CPU$"),
     _fails("level-zero", 0x78000001, "ZE_RESULT_ERROR_UNINITIALIZED", "ZE_RESULT_ERROR_UNINITIALIZED"),
     _fails("level-zero", 0x78000001, "ZE_RESULT_ERROR_UNINITIALIZED", "78000001", r"zeInit|0x78000001"),
     _fails("level-zero", None, None, "No device of requested type"),  # SYCL's
@@ -189,9 +198,12 @@ SIGNS = (
     _fails("vulkan", -9, "VK_ERROR_INCOMPATIBLE_DRIVER", "ERROR_INCOMPATIBLE_DRIVER", r"^(?!.*[Ss]kipping)"),
     _fails("vulkan", -9, "VK_ERROR_INCOMPATIBLE_DRIVER", "ErrorIncompatibleDriver"),
     _fails("vulkan", -9, "VK_ERROR_INCOMPATIBLE_DRIVER", "vkCreateInstance: Found no drivers"),
+    _fails("vulkan", None, None, "Cannot create Vulkan instance"),
     _fails("vulkan", -3, "VK_ERROR_INITIALIZATION_FAILED", "vkEnumeratePhysicalDevices failed", "INITIALIZATION"),
     Sign("egmentation fault", _crashed, _LISTS_PLATFORMS, above=2),  # zsh writes it without the capital
-    Sign("Aborted", _crashed, r"clinfo|clGetPlatformIDs", above=3),
+    # AMD's clinfo does not catch the exception that stands for no platform, so that abort is no driver's crash.
+    _fails("opencl", -1001, "CL_PLATFORM_NOT_FOUND_KHR", "what():", _NO_PLATFORM_THROWN),
+    Sign("Aborted", _crashed, rf"(?s)^(?!.*{_NO_PLATFORM_THROWN}).*(?:clinfo|clGetPlatformIDs)", above=3),
     Sign("SIGSEGV", _crashed, _LISTS_PLATFORMS, above=2),
     Sign("clGetPlatformIDs", _backtrace, r"#\d+ [^\n]{0,80}clGetPlatformIDs[^\n]*$", above=12),
     says("platforms-crashed", ": segfault at", r"clinfo\[\d+\]: segfault.* in " + _LIBRARY),

@@ -37,7 +37,7 @@ def _describe(index: int, record: Record) -> ApiDevice:
 
 def _arch(text: str) -> str | None:
     """Some versions print the numbers in decimal, or padded: gfx9010 is gfx90a, and gfx11001 is gfx1101."""
-    if padded := re.fullmatch(r"gfx(9)(\d)(1[0-5])|gfx(1\d)(\d)(0\d|1[0-5])", text):
+    if padded := re.fullmatch(r"gfx([89])(\d)(0\d|1[0-5])|gfx(1\d)(\d)(0\d|1[0-5])", text):
         major, minor, step = filter(None, padded.groups())
         return f"gfx{major}{minor}{int(step):x}"
     return text if re.fullmatch(r"gfx(?:[6-9]|1\d)[0-9a-f]{2}", text) else None

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from gpucensus.model.kernel import GPU_CLASSES, Bar, Bus, PcieLink, PciFunction
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.model.system import ModuleFile, System
@@ -71,7 +73,7 @@ def read(block: Block) -> Iterator[Snapshot]:
             f for f in listed if f.pci_class in GPU_CLASSES or (f.pci_class, f.vendor_id) == (_OTHER_BRIDGE, 0x10DE)
         ]
         # One at a time, so that merging notices two cards at one address.
-        yield from (evidence(bus=Bus((function,))) for function in wanted)
+        yield from (evidence(bus=Bus((function,))) for function in _with_parents(wanted))
         # Configuration space that reads all ones shows as header type 7f, and as a revision that only AMD really uses.
         headless = _without_header(block.text)
         unresponsive = tuple(
@@ -81,6 +83,20 @@ def read(block: Block) -> Iterator[Snapshot]:
         files = tuple(ModuleFile(name) for name in dict.fromkeys(map(module_name, names)) if name in MODULES)
         system = System(unresponsive=unresponsive, module_files=files)
         yield evidence(bus=Bus(complete=_is_complete(block, listed)), system=system)
+
+
+def _with_parents(functions: list[PciFunction]) -> Iterator[PciFunction]:
+    """lspci does not mark virtual functions. Intel's repeat their card's ids, under a later function number."""
+    by_address = {function.address: function for function in functions}
+    for function in functions:
+        first = by_address.get(function.address[:-1] + "0", function)
+        alike = (first.vendor_id, first.device_id, first.listed_name) == (
+            0x8086,
+            function.device_id,
+            function.listed_name,
+        )
+        virtual = alike and first.address != function.address and first.pci_class == function.pci_class
+        yield replace(function, physical_function=first.address) if virtual else function
 
 
 def _without_header(text: str) -> set[str | None]:
