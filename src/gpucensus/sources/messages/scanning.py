@@ -19,6 +19,7 @@ from gpucensus.model.messages import Message, MessageKind
 from gpucensus.model.probes import Probe
 
 _REACH = 400  # characters on each side of the literal, and of each further line
+_STEMS = ("CUDA", "cuda", "NVML", "nvml", "ERROR_", "hip")  # one search rules out the many literals that hold each
 _BOOT = "Linux version "
 _EARLIER_JOURNAL = re.compile(r"journalctl[^\n|]{0,60}(?: -k?b ?|--boot[= ])-[1-9]")
 _PROMPT = re.compile(r"\n\S{0,60}[$#] ")
@@ -65,7 +66,10 @@ def scan(text: str, signs: Iterable[Sign]) -> list[Evidence]:
     """In the text's order. Of lines that say the same the last is kept, and of one sign's the last few thousand."""
     bygone = _earlier_boots(text)
     found: dict[Evidence, tuple[int, Evidence]] = {}
+    absent = [stem for stem in _STEMS if stem not in text]
     for sign in signs:
+        if any(stem in sign.literal for stem in absent):
+            continue
         for position, seen in islice(_sightings(text, sign), DEVICES):
             if (evidence := sign.make(seen)) is None:
                 continue
