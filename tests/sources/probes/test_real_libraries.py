@@ -43,6 +43,7 @@ def test_opencl_agrees_with_clinfo_and_computes(tmp_path):
 
 
 def test_opencl_with_no_driver(tmp_path):
+    need_program("clinfo")  # it brings the loader
     assert prove_all("opencl", software_opencl(tmp_path)).error.name == "CL_PLATFORM_NOT_FOUND_KHR"
 
 

@@ -162,5 +162,5 @@ def _answers(probes: Sequence[Probe], *, all_of_them: bool) -> Iterator[tuple[st
         headline, _, reason = answer.partition(": ")
         yield (
             headline.capitalize(),
-            ("any API" if len(titles) == len(APIS) else ", ".join(titles)) + (reason and f": {reason}"),
+            ("all APIs" if len(titles) == len(APIS) else ", ".join(titles)) + (reason and f": {reason}"),
         )
