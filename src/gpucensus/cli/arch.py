@@ -59,11 +59,11 @@ def run(args: Namespace) -> int:
 
 
 def _why_none(args: Namespace, *, found_some: bool, explained: bool) -> str:
-    from gpucensus.targets.names import VENDORS
+    from gpucensus.model.titles import VENDOR_TITLES
 
     if found_some:
         return f"there is no GPU that {args.format} builds for"
-    gpu = f"{VENDORS[args.vendor]} GPU" if args.vendor else "GPU"
+    gpu = f"{VENDOR_TITLES[args.vendor]} GPU" if args.vendor else "GPU"
     if explained:
         return f"no usable {gpu} has a known target"
     return f"no {gpu} was found, so there is no target; --from reads another machine's snapshot"

@@ -13,8 +13,6 @@ from gpucensus.model.titles import API_TITLES
 
 from .case import Case
 
-VENDOR_TITLES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
-
 _FAMILIES = {"debian": "debian", "ubuntu": "debian", "rhel": "redhat", "fedora": "redhat", "arch": "arch"}
 _INSTALL = {"debian": "sudo apt-get install", "redhat": "sudo dnf install", "arch": "sudo pacman -S"}
 _INITRAMFS = {"debian": "sudo update-initramfs -u", "redhat": "sudo dracut --force", "arch": "sudo mkinitcpio -P"}

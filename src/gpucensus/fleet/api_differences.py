@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from gpucensus.model.comparison import Difference
 from gpucensus.model.findings import Finding
 from gpucensus.model.probes import Api
-from gpucensus.model.titles import API_TITLES
+from gpucensus.model.titles import API_TITLES, count
 
 from .match import Match, change, labels
 from .profile import Answer
-from .wording import count
 
 ICD_ORDER = "icd-order-unstable"
 

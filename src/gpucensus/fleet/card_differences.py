@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gpucensus.model.comparison import Difference
+from gpucensus.model.titles import count
 
 from .coverage import BUS, DRIVERS
 from .match import Match, change, changed, labels
 from .pairing import is_another_model, names_differ
 from .profile import Card
-from .wording import NOUNS, count, listed
+from .wording import NOUNS, listed
 
 
 def presence(match: Match) -> Iterator[Difference]:

@@ -13,10 +13,9 @@ from gpucensus.model.findings import Finding, Severity
 from gpucensus.model.kernel import PciFunction
 from gpucensus.model.probes import APIS, Api, Probe
 from gpucensus.model.snapshot import Snapshot
-from gpucensus.model.titles import API_TITLES
+from gpucensus.model.titles import API_TITLES, count
 
 from .coverage import BUS, DRIVERS, captured
-from .wording import count
 
 #: These name the job or the rank, not the machine.
 _JOB_VARIABLES = ("SLURM_", "PBS_", "LSB_", "OMPI_", "MPI_")

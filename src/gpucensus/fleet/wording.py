@@ -7,10 +7,6 @@ from collections.abc import Sequence
 NOUNS = {"gpu": "GPU", "display": "display adapter", "accelerator": "accelerator"}
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def listed(items: Sequence[str], most: int = 8) -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]

@@ -14,8 +14,6 @@ from gpucensus.model.snapshot import Snapshot
 
 from . import catalog
 
-AMD, NVIDIA = 0x1002, 0x10DE
-
 #: DRM drivers of GPUs that are on no PCI bus, and their makers. Any other only drives a display.
 _PLATFORM_GPUS = {
     "panfrost": "arm",

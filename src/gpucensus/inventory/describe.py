@@ -163,9 +163,8 @@ def _add_driver(facts: Facts, snapshot: Snapshot, card: Card) -> None:
     managers = [sighting.view for sighting in reversed(card.sightings) if sighting.view.api in ("nvml", "rsmi")]
     facts.choose("driver_version", versions + [(v.api, snapshot.probes[v.probe].driver_version) for v in managers])
     firmware = [("procfs", card.nvidia and card.nvidia.firmware), ("sysfs", function and function.firmware)]
-    if (
-        version := facts.choose("firmware", [*firmware, *_said(card.sightings, "firmware")])
-    ) and card.vendor == "nvidia":
+    version = facts.choose("firmware", [*firmware, *_said(card.sightings, "firmware")])
+    if version and card.vendor == "nvidia":
         facts.values["firmware"] = version.upper()  # as NVML spells it; procfs has small letters
 
 

@@ -1,4 +1,4 @@
-"""What people call the APIs."""
+"""What people call the APIs and the vendors, and how they count things."""
 
 from __future__ import annotations
 
@@ -14,3 +14,8 @@ API_TITLES: dict[Api, str] = {
     "level-zero": "Level Zero",
     "vulkan": "Vulkan",
 }
+VENDOR_TITLES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from gpucensus.model.errors import InputError
 from gpucensus.model.targets import Arch
+from gpucensus.model.titles import VENDOR_TITLES
 
 from . import amd, intel, nvidia
-from .names import VENDORS
 
 # fmt: off
 # As of Kokkos 5.2.
@@ -58,7 +58,7 @@ def spell(archs: Sequence[Arch], name: str) -> Spelled:
     """No line means that the format serves none of these GPUs. Raises `InputError` where it cannot express them."""
     form = _FORMATS[name]
     notes = [
-        f"{name} does not build for {VENDORS.get(found.vendor, found.vendor)} GPUs, so {found.arch} is left out"
+        f"{name} does not build for {VENDOR_TITLES.get(found.vendor, found.vendor)} GPUs, so {found.arch} is left out"
         for found in archs
         if found.vendor not in form.vendors
     ]

@@ -10,8 +10,6 @@ from gpucensus.model.targets import Gpu
 
 from . import intel
 
-VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
-
 _NVIDIA = re.compile(r"(sm|compute|lto)?_?([1-9]|[12]\d)\.?(\d)([af]?)(\+ptx|-real|-virtual)?")
 _AMD = re.compile(r"(gfx\d+(?:-\d+)?-generic|gfx\d{1,2}[0-9a-f]{2})((?:[-_:](?:sramecc|xnack)[+-])*)")
 

@@ -13,6 +13,7 @@ from gpucensus.model.cpulist import format_cpus
 from gpucensus.model.devices import Device, Inventory, View
 from gpucensus.model.probes import APIS, Api, Probe
 from gpucensus.model.snapshot import Snapshot
+from gpucensus.model.titles import count
 
 from ..output import console, plain, print_table
 from . import words
@@ -81,7 +82,7 @@ def _card_lines(gpu: Device, *, unbound: bool) -> Iterator[list[str]]:
     for kind, noun in _PARTITIONS.items():
         if parts := [part for part in gpu.partitions if part.partition == kind]:
             yield [
-                f"{words.count(len(parts), noun)}{_shapes(parts)}",
+                f"{count(len(parts), noun)}{_shapes(parts)}",
                 *_access(gpu, parts),
                 *_indices(v for p in parts for v in p.views),
             ]
@@ -138,7 +139,7 @@ def _others(inventory: Inventory) -> Iterator[tuple[str, str]]:
     for device in inventory.devices:
         if device.kind == "cpu":
             counts = [(device.sockets, "socket"), (device.cores, "core"), (device.threads, "thread")]
-            facts = [words.count(number, noun) for number, noun in counts if number]
+            facts = [count(number, noun) for number, noun in counts if number]
             facts += [words.size(device.memory)] if device.memory else []
             yield (
                 "CPU",

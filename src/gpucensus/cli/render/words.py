@@ -7,6 +7,7 @@ from gpucensus.model.kernel import PcieLink
 from gpucensus.model.probes import Probe
 from gpucensus.model.snapshot import Snapshot
 from gpucensus.model.titles import API_TITLES as API_TITLES
+from gpucensus.model.titles import count
 
 
 def no_gpu(snapshot: Snapshot) -> str:
@@ -14,10 +15,6 @@ def no_gpu(snapshot: Snapshot) -> str:
     gateway = snapshot.node("/dev/dxg")
     all_seen = snapshot.bus and snapshot.bus.complete and not (gateway and gateway.error != "ENOENT")
     return "No GPU found." if all_seen else "No GPU found in what could be seen."
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def size(number: int) -> str:

@@ -9,11 +9,11 @@ from shlex import quote
 
 from gpucensus.model.devices import Device
 from gpucensus.model.probes import Api, Probe
-from gpucensus.model.titles import API_TITLES
+from gpucensus.model.titles import API_TITLES, VENDOR_TITLES
 
 from ..case import DRIVERS, OWN_APIS, Case, apis_of, lines, views_of
 from ..rules import Claim, error, maybe, note, rule, warning
-from ..wording import VENDOR_TITLES, answer, failure, setting, title
+from ..wording import answer, failure, setting, title
 from .manifests import icds, vendor_of
 
 _MASKS: dict[str, tuple[str, ...]] = {

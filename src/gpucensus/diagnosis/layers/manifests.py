@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from shlex import quote
 
 from gpucensus.model.system import Manifest
+from gpucensus.model.titles import VENDOR_TITLES
 
 from ..case import Case, first, lines
 from ..rules import Claim, maybe, note, rule, warning
-from ..wording import VENDOR_TITLES, answer, exports, failures, listing, setting, tested
+from ..wording import answer, exports, failures, listing, setting, tested
 
 SYSTEM_FOLDER = "/etc/OpenCL/vendors"
 _BY_VARIABLE = "OCL_ICD_FILENAMES"  # the path of a manifest that is no file

@@ -8,10 +8,11 @@ from shlex import quote
 
 from gpucensus.model.devices import Device
 from gpucensus.model.kernel import DeviceNode
+from gpucensus.model.titles import VENDOR_TITLES
 
 from ..case import COMPUTE_APIS, DRIVERS, OWN_APIS, Case, apis_of, lines
 from ..rules import Claim, error, maybe, note, rule
-from ..wording import VENDOR_TITLES, failures, on_the_host
+from ..wording import failures, on_the_host
 
 _SHARED = {"nvidia": ("/dev/nvidiactl", "/dev/nvidia-uvm"), "amd": ("/dev/kfd",), "intel": ()}
 _RENDER = ("/dev/dri/renderD", "/dev/dri/by-path/")  # Intel's runtime opens the links

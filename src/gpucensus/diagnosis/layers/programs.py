@@ -9,13 +9,14 @@ from gpucensus.model.devices import Device
 from gpucensus.model.messages import Message
 from gpucensus.model.system import Program
 from gpucensus.model.targets import Gpu, Judgement
+from gpucensus.model.titles import VENDOR_TITLES
 from gpucensus.targets import amd, nvidia
 from gpucensus.targets.compatibility import judge_names
 from gpucensus.targets.machine import gpu_of
 
 from ..case import OWN_APIS, Case, first, lines, numbers
 from ..rules import Claim, error, maybe, rule
-from ..wording import VENDOR_TITLES, exports, failures, listing, on_the_host, title
+from ..wording import exports, failures, listing, on_the_host, title
 from .masks import overrides
 
 _VENDOR_OF_BACKEND = {"cuda": "nvidia", "rocm": "amd", "xpu": "intel"}
